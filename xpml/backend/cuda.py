@@ -1,0 +1,156 @@
+"""CuPy: large blocks, fused formulas, quick column reductions and pinned transfers.
+
+Importing this module imports CuPy, so it is only imported once a GPU is wanted.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Any
+
+import array_api_compat.cupy
+import cupy
+import cupyx
+import numpy as np
+
+from xpml.backend import threads
+from xpml.backend.namespace import Array, DType, Namespace, Result
+
+_TALL = 4096
+_FOLD = 512
+_STAGING_BYTES = 16 << 20
+_UPLOAD_THREADS = 8
+
+
+@cupy.fuse()  # type: ignore[untyped-decorator]
+def _row_squares(X: Array, scale: Array) -> Array:
+    return cupy.sum(X * X * scale, axis=1)
+
+
+class CudaNamespace(Namespace):
+    """CuPy on one device."""
+
+    on_gpu = True
+
+    def __init__(self, device_id: int) -> None:
+        super().__init__(array_api_compat.cupy, cupy.cuda.Device(device_id))
+        self._kernels: dict[Callable[..., Any], Callable[..., Any]] = {}
+        # Everything runs inside `active`, so these can skip the wrappers that switch device.
+        for name in ("arange", "asarray", "empty", "eye", "full", "ones", "zeros", "matmul"):
+            setattr(self, name, getattr(cupy, name))
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        # A fresh Device object, because one that is shared keeps a stack that threads would mix.
+        with cupy.cuda.Device(self.device.id), super().active():
+            yield
+
+    def to_host(self, x: Array) -> Array:
+        return x.get(order="A")
+
+    def from_host(self, x: Array) -> Array:
+        if not x.dtype.isnative or x.itemsize > 8:
+            x = x.astype(np.float64 if x.itemsize > 8 else x.dtype.newbyteorder("="))
+        with self.active():
+            if x.nbytes < 2 * _STAGING_BYTES:
+                return cupy.asarray(x)
+            if x.ndim == 2 and x.strides[0] == x.itemsize < x.strides[1]:
+                return cupy.ascontiguousarray(self._upload(x.T).T)
+            return self._upload(x)
+
+    def _upload(self, host: Array) -> Array:
+        """Copy through pinned buffers on several threads, which is some five times quicker."""
+        out = cupy.empty(host.shape, host.dtype)
+        cupy.cuda.get_current_stream().synchronize()  # The pool may have lent `out` until now.
+        rows = max(1, _STAGING_BYTES // host[:1].nbytes)
+        workers = min(_UPLOAD_THREADS, threads.thread_count(), math.ceil(len(host) / rows))
+
+        def copy_share(worker: int) -> None:
+            with self.active():
+                stream = cupy.cuda.Stream(non_blocking=True)
+                staging = cupyx.empty_pinned((rows, *host.shape[1:]), host.dtype)
+                for start in range(worker * rows, len(host), workers * rows):
+                    block = host[start : start + rows]
+                    staging[: len(block)] = block
+                    out[start : start + rows].set(staging[: len(block)], stream=stream)
+                    stream.synchronize()
+
+        with ThreadPoolExecutor(workers) as pool:
+            list(pool.map(copy_share, range(workers)))
+        return out
+
+    def has_room_for(self, nbytes: int) -> bool:
+        with self.active():
+            pool = cupy.get_default_memory_pool()
+            free = self.device.mem_info[0] + pool.free_bytes()
+            if pool.get_limit():
+                free = min(free, pool.get_limit() - pool.used_bytes())
+        return bool(nbytes < 0.45 * free)
+
+    def block_rows(self, n_rows: int, row_bytes: int, scratch_bytes: int, at_least: int) -> int:
+        # As few blocks as keep the temporaries to about a fifth of the data.
+        budget = min(max(n_rows * row_bytes // 5, 128 << 20), 2 << 30)
+        return max(budget // max(scratch_bytes, 1), at_least)
+
+    def fuse(self, formula: Callable[..., Result]) -> Callable[..., Result]:
+        if formula not in self._kernels:
+            kernel = cupy.fuse(kernel_name=formula.__name__)(partial(formula, self))
+            self._kernels[formula] = kernel
+        return self._kernels[formula]
+
+    def slices_freely(self, X: Array) -> bool:
+        return bool(X.flags.c_contiguous)
+
+    def sum(self, x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
+        if axis is None or x.ndim != 2 or x.shape[0] < _TALL or x.dtype.kind != "f":
+            return x.sum(axis, keepdims=keepdims)
+        ones = cupy.ones(x.shape[axis], x.dtype)
+        total = ones @ x if axis == 0 else x @ ones
+        return cupy.expand_dims(total, axis) if keepdims else total
+
+    def max(self, x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
+        return _reduce(cupy.max, x, axis, keepdims)
+
+    def min(self, x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
+        return _reduce(cupy.min, x, axis, keepdims)
+
+    def vecdot(self, a: Array, b: Array) -> Array:
+        return (a * b).sum(-1)
+
+    def subtract_as(self, X: Array, shift: Array, dtype: DType) -> Array:
+        return cupy.subtract(X, shift, dtype=dtype, casting="unsafe")
+
+    def row_squares(self, X: Array, scale: Array) -> Array:
+        return _row_squares(X, scale)
+
+    def bincount(self, codes: Array, weights: Array | None, count: int) -> Array:
+        return cupy.bincount(codes, weights, count).astype(self.wide)
+
+    def qr_triangle(self, A: Array) -> Array:
+        return cupy.linalg.qr(A, mode="r")
+
+    def is_positive_definite(self, A: Array) -> bool:
+        with cupyx.errstate(linalg="raise"):  # Otherwise a failed factorisation returns garbage.
+            return super().is_positive_definite(A)
+
+
+def _reduce(reduction: Callable[..., Array], x: Array, axis: int | None, keepdims: bool) -> Array:
+    """CuPy reduces a tall matrix's columns on few threads; folding it wide first uses them all."""
+    if axis == 0 and x.ndim == 2 and x.shape[0] >= _TALL and x.flags.c_contiguous:
+        head = x.shape[0] // _FOLD * _FOLD
+        folded = reduction(x[:head].reshape(-1, _FOLD * x.shape[1]), axis=0)
+        x = cupy.concatenate([folded.reshape(_FOLD, -1), x[head:]])
+    return reduction(x, axis=axis, keepdims=keepdims)
+
+
+@cache
+def cuda_namespace(device_id: int) -> CudaNamespace:
+    """The one namespace of a device, so that its kernels are compiled once."""
+    return CudaNamespace(device_id)
+
+
+def current_namespace() -> CudaNamespace:
+    """The namespace of this thread's current device."""
+    return cuda_namespace(cupy.cuda.runtime.getDevice())

@@ -1,0 +1,85 @@
+"""NumPy: blocks on threads, and the calls that have a faster spelling."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from xpml.backend import threads
+from xpml.backend.namespace import Array, DType, Item, Namespace, Result
+
+_WORTH_THREADS_BYTES = 1 << 16
+_SKINNY = 32
+
+
+class HostNamespace(Namespace):
+    """NumPy's own namespace, which follows the standard without a wrapper."""
+
+    def __init__(self) -> None:
+        super().__init__(np, "cpu")
+
+    def to_host(self, x: Array) -> Array:
+        return x
+
+    def from_host(self, x: Array) -> Array:
+        return x
+
+    def parallel(self, nbytes: int) -> AbstractContextManager[Any]:
+        return threads.one_blas_thread() if nbytes > _WORTH_THREADS_BYTES else nullcontext()
+
+    def each(self, task: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+        return threads.in_order(task, items)
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        if b.ndim > 2 or a.ndim > 2 or a.size < 4096:
+            return a @ b
+        if b.ndim == 2 and 1 < b.shape[1] <= _SKINNY:
+            # Column-major logits are quicker to compute, and to reduce across classes.
+            return self._product(b.T, a.T).T
+        return self._product(a, b)
+
+    @staticmethod
+    def _product(a: Array, b: Array) -> Array:
+        # `@` keeps the GIL when the result is small. `dot` never does, but copies strided input.
+        return np.dot(a, b) if a.flags.forc and b.flags.forc and b.shape[0] > 1 else a @ b
+
+    def sum(self, x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
+        if x.ndim == 2 and x.size > 4096 and x.dtype.kind == "f" and not keepdims:
+            if axis == 0 and x.strides[0] > x.strides[1]:
+                return self._product(np.ones(x.shape[0], x.dtype), x)
+            if axis == 1 and x.strides[0] > x.strides[1]:
+                return self._product(x, np.ones(x.shape[1], x.dtype))
+        return np.add.reduce(x, axis, keepdims=keepdims)
+
+    def max(self, x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
+        return np.maximum.reduce(x, axis, keepdims=keepdims)
+
+    def min(self, x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
+        return np.minimum.reduce(x, axis, keepdims=keepdims)
+
+    def reshape(self, x: Array, shape: tuple[int, ...]) -> Array:
+        return x.reshape(shape)
+
+    def astype(self, x: Array, dtype: DType) -> Array:
+        return x.astype(dtype)
+
+    def take(self, x: Array, indices: Array, axis: int = 0) -> Array:
+        # `ndarray.take` first copies the whole of an array that is not in C order.
+        if x.flags.c_contiguous:
+            return x.take(indices, axis)
+        return x[(slice(None),) * axis + (indices,)]
+
+    def all_finite(self, x: Array) -> bool:
+        return bool(np.logical_and.reduce(np.isfinite(x), None))
+
+    def subtract_as(self, X: Array, shift: Array, dtype: DType) -> Array:
+        return np.subtract(X, shift, dtype=dtype, casting="unsafe")
+
+    def one_hot(self, codes: Array, count: int, dtype: DType) -> Array:
+        if count > _SKINNY:
+            return super().one_hot(codes, count, dtype)
+        return (np.arange(count, dtype=codes.dtype)[:, None] == codes).astype(dtype).T
+
+    def qr_triangle(self, A: Array) -> Array:
+        return np.linalg.qr(A, mode="r")

@@ -1,0 +1,158 @@
+"""The Array API namespace of one device, with portable defaults for what the standard lacks."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial, wraps
+from typing import Any, TypeAlias, TypeVar
+
+import array_api_compat
+import numpy as np
+
+Array: TypeAlias = Any
+DType: TypeAlias = Any
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_CREATION_FUNCTIONS = {"arange", "asarray", "empty", "eye", "full", "ones", "zeros"}
+
+
+class Namespace:
+    """A standard namespace whose new arrays land on one device.
+
+    Standard names (`xp.exp`, `xp.linalg.eigh`) pass through to the array library. The methods are
+    xpml's additions; a subclass replaces them, or a standard name, by a faster equivalent.
+    """
+
+    on_gpu = False
+    cache_bytes = 2 << 20
+
+    def __init__(self, library: Any, device: Any) -> None:
+        self.library = library
+        self.device = device
+        floats = library.__array_namespace_info__().dtypes(device=device, kind="real floating")
+        #: The float for summaries and solver state: float64 where the device has it.
+        self.wide: DType = floats.get("float64", library.float32)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        found = getattr(self.library, name)
+        if name in _CREATION_FUNCTIONS:
+            found = partial(found, device=self.device)
+        setattr(self, name, found)
+        return found
+
+    # Transfer
+
+    def to_host(self, x: Array) -> Array:
+        """One of this device's arrays as a NumPy array."""
+        return np.from_dlpack(x, device="cpu")
+
+    def from_host(self, x: Array) -> Array:
+        """A NumPy array on this device."""
+        if x.dtype.kind == "f" and x.itemsize != 4:
+            return self.asarray(np.array(x, np.float64), dtype=self.wide)
+        return self.asarray(np.array(x, x.dtype.newbyteorder("=")))
+
+    def has_room_for(self, nbytes: int) -> bool:
+        """Whether so much data can be kept on the device, leaving space to work."""
+        return True
+
+    def floats(self, vector: Array) -> list[float]:
+        """A short vector as Python numbers. A GPU stalls here, so inner loops do without."""
+        return self.to_host(vector).tolist()
+
+    # Running blocks
+
+    def active(self) -> AbstractContextManager[Any]:
+        """The context to compute in. Overflow and NaN are found from results, not by warnings."""
+        return np.errstate(all="ignore")
+
+    def parallel(self, nbytes: int) -> AbstractContextManager[Any]:
+        """Reserve the processor's cores for `each`, if a job of this size gains from them."""
+        return nullcontext()
+
+    def each(self, task: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+        """`task(item)` for all items, in order, several at once where that helps."""
+        return map(task, items)
+
+    def block_rows(self, n_rows: int, row_bytes: int, scratch_bytes: int, at_least: int) -> int:
+        """How many rows make a block, given each row's own size and that of its temporaries."""
+        return max(self.cache_bytes // (row_bytes + scratch_bytes), at_least)
+
+    def fuse(self, formula: Callable[..., Result]) -> Callable[..., Result]:
+        """An elementwise `formula(xp, *operands)` as one operation on the operands."""
+        return partial(formula, self)
+
+    # Additions to the standard
+
+    def cast(self, x: Array, dtype: DType) -> Array:
+        """`x` as `dtype`, without a copy if it already is."""
+        return x if x.dtype == dtype else self.astype(x, dtype)
+
+    def eps(self, dtype: DType) -> float:
+        """The spacing of floats at 1."""
+        return 2.0**-23 if dtype == self.float32 else 2.0**-52
+
+    def itemsize(self, dtype: DType) -> int:
+        """The bytes in one float."""
+        return 4 if dtype == self.float32 else 8
+
+    def slices_freely(self, X: Array) -> bool:
+        """Whether products can use a block of X's rows without copying it."""
+        return True
+
+    def all_finite(self, x: Array) -> bool:
+        """Whether `x` holds neither NaN nor infinity."""
+        return bool(self.all(self.isfinite(x)))
+
+    def subtract_as(self, X: Array, shift: Array, dtype: DType) -> Array:
+        """`X - shift` in `dtype`, whatever X is stored as."""
+        return self.cast(X, dtype) - shift
+
+    def row_squares(self, X: Array, scale: Array) -> Array:
+        """Σⱼ scaleⱼ Xᵢⱼ² for each row i."""
+        return self.matmul(X * X, scale)
+
+    def one_hot(self, codes: Array, count: int, dtype: DType) -> Array:
+        """A row for each code, with 1 in that column and 0 in the other `count - 1`."""
+        return self.astype(codes[:, None] == self.arange(count, dtype=codes.dtype), dtype)
+
+    def bincount(self, codes: Array, weights: Array | None, count: int) -> Array:
+        """The total weight of each code in `range(count)`."""
+        on_host = None if weights is None else self.to_host(weights)
+        return self.from_host(np.bincount(self.to_host(codes), on_host, count).astype(float))
+
+    def diag(self, vector: Array) -> Array:
+        """The square matrix with `vector` on its diagonal."""
+        return self.eye(vector.shape[0], dtype=vector.dtype) * vector
+
+    def qr_triangle(self, A: Array) -> Array:
+        """The R of A's reduced QR decomposition."""
+        return self.linalg.qr(A)[1]
+
+    def is_positive_definite(self, A: Array) -> bool:
+        """Whether the symmetric matrix A has a Cholesky factor."""
+        try:
+            return self.all_finite(self.linalg.diagonal(self.linalg.cholesky(A)))
+        except (np.linalg.LinAlgError, RuntimeError):  # The standard names no exception.
+            return False
+
+
+def elementwise(formula: Callable[..., Result]) -> Callable[..., Result]:
+    """Mark `formula(xp, *operands)` as elementwise, so that a GPU runs it as one kernel.
+
+    It may use arithmetic, broadcasting, `where`, `maximum` and the other elementwise functions,
+    and return several arrays. It may not read shapes or values.
+    """
+
+    @wraps(formula)
+    def fused(xp: Namespace, *operands: Any) -> Result:
+        return xp.fuse(formula)(*operands)
+
+    return fused
+
+
+def portable_namespace(x: Array) -> Namespace:
+    """The untuned namespace for an array of any standard library."""
+    return Namespace(array_api_compat.array_namespace(x), array_api_compat.device(x))

@@ -1,0 +1,38 @@
+"""Seeded randomness. It is drawn on the host, so one seed means the same on every backend."""
+
+import numbers
+from functools import lru_cache
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from xpml.backend.namespace import Array, Namespace
+
+Seed: TypeAlias = "int | np.random.Generator | np.random.RandomState | None"
+_GOLDEN = 0.6180339887498949
+
+
+def generator(random_state: Any) -> "np.random.Generator":
+    """The generator that a `random_state` argument stands for."""
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31)
+    is_seed = isinstance(random_state, numbers.Integral) and int(random_state) >= 0
+    if not (is_seed or random_state is None or isinstance(random_state, np.random.Generator)):
+        raise ValueError(
+            "random_state must be None, a non-negative integer or a NumPy generator, "
+            f"not {random_state!r}."
+        )
+    return np.random.default_rng(random_state)
+
+
+@lru_cache(8)
+def scattered_indices(n_rows: int, count: int) -> Array:
+    """`count` increasing row numbers, one from each equal stretch, and always the same ones."""
+    jitter = np.random.default_rng(0).random(count)
+    return np.minimum((np.arange(count) + jitter) * (n_rows / count), n_rows - 1).astype(np.int64)
+
+
+def row_draws(xp: Namespace, start: int, count: int) -> Array:
+    """A number in [0, 1) for each of `count` rows, evenly spread and fixed by the row's place."""
+    turns = xp.arange(start + 1, start + count + 1, dtype=xp.wide) * _GOLDEN
+    return turns - xp.floor(turns)

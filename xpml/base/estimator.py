@@ -1,0 +1,177 @@
+"""The base of every estimator."""
+
+import copy
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, Self
+
+from xpml.backend import (
+    HOST,
+    Array,
+    Namespace,
+    fitting_namespace,
+    move,
+    named_namespace,
+    namespace_of,
+)
+from xpml.base import sklearn_protocol
+from xpml.data.arrays import Table, read_weights, working_dtype
+from xpml.data.rows import Block, Rows
+from xpml.data.tables import names_array, read_table
+
+
+class Estimator:
+    """Parameters are the constructor's arguments; everything else on the object came from a fit."""
+
+    _kind: ClassVar[str | None] = None
+    #: The fitted array whose device and float width stand for the model's.
+    _anchor: ClassVar[str]
+    _defaults: ClassVar[dict[str, Any]]
+
+    backend: str | None
+    dtype: Any
+    n_features_in_: int
+    feature_names_in_: Array
+
+    # Parameters
+
+    def __init_subclass__(cls) -> None:
+        arguments = list(inspect.signature(cls.__init__).parameters.values())[1:]
+        cls._defaults = {argument.name: argument.default for argument in arguments}
+
+    def _store(self, arguments: dict[str, Any]) -> None:
+        """Keep a constructor's `locals()` as attributes, unchecked, as scikit-learn expects."""
+        for name in self._defaults:
+            setattr(self, name, arguments[name])
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments by name."""
+        return {name: getattr(self, name) for name in self._defaults}
+
+    def set_params(self, **params: Any) -> Self:
+        """Change constructor arguments, for the next fit."""
+        known = self._defaults
+        if unknown := params.keys() - known.keys():
+            raise ValueError(
+                f"Invalid parameter {min(unknown)!r} for {type(self).__name__}: "
+                f"use one of {', '.join(known)}."
+            )
+        vars(self).update(params)
+        return self
+
+    def __repr__(self) -> str:
+        defaults = self._defaults
+        shown = ((name, repr(value)) for name, value in self.get_params().items())
+        changed = (f"{name}={text}" for name, text in shown if text != repr(defaults[name]))
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    def __sklearn_tags__(self) -> Any:
+        return sklearn_protocol.tags(self._kind)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._anchor in vars(self)
+
+    # Moving
+
+    def to(self, backend: str) -> Self:
+        """A copy whose fitted arrays live on "numpy" or "cupy"."""
+        xp = named_namespace(backend)
+        moved = copy.copy(self)
+        for name, value in self._fitted().items():
+            setattr(moved, name, copy.deepcopy(move(value, xp)))
+        return moved
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Pickles hold NumPy arrays, so that they open on a machine without a GPU."""
+        return vars(self) | move(self._fitted(), HOST)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = object.__new__(type(self))  # Not by way of `__getstate__`, which leaves the GPU.
+        vars(twin).update(copy.deepcopy(vars(self), memo))
+        return twin
+
+    def _fitted(self) -> dict[str, Any]:
+        parameters = self._defaults
+        return {name: value for name, value in vars(self).items() if name not in parameters}
+
+    # Fitting and predicting
+
+    @contextmanager
+    def _fitting(self, X: Any, sample_weight: Any = None, resume: bool = False) -> Iterator[Rows]:
+        """Check X, and give its rows on the chosen backend. On any error, nothing has changed.
+
+        With `resume`, an earlier fit's results move to that backend and X must match them.
+        Otherwise they are forgotten. Fits replace attributes, and never write into them.
+        """
+        before = dict(vars(self))
+        try:
+            resume = resume and self.__sklearn_is_fitted__()
+            X, names = self._matching_table(X) if resume else read_table(X)
+            xp = fitting_namespace(self.backend, X)
+            with xp.active():
+                if resume:
+                    vars(self).update(move(self._fitted(), xp))
+                else:
+                    self._forget()
+                    self.n_features_in_ = X.shape[1]
+                    if names is not None:
+                        self.feature_names_in_ = names_array(names)
+                dtype = working_dtype(xp, self.dtype, X)
+                yield Rows.on(xp, X, dtype, names, read_weights(sample_weight, xp, X.shape[0]))
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    def _forget(self) -> None:
+        """Drop the results of any earlier fit."""
+        for name in self._fitted():
+            if name.endswith("_") and not name.endswith("__"):
+                delattr(self, name)
+
+    def _require_fitted(self) -> None:
+        if self._anchor not in self.__dict__:
+            raise sklearn_protocol.not_fitted(
+                f"This {type(self).__name__} is not fitted yet: call fit first."
+            )
+
+    def _matching_table(self, X: Any) -> Table:
+        """X, which must have the columns of the fit."""
+        table = read_table(X, expected=self.__dict__.get("feature_names_in_"))
+        if table.values.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {table.values.shape[1]} features, but {type(self).__name__} is expecting "
+                f"{self.n_features_in_} features as input: pass the columns that it was fitted on."
+            )
+        return table
+
+    def _map_rows(
+        self, X: Any, prepare: Callable[[Rows], Callable[[Block], Array]], scratch: int
+    ) -> Array:
+        """Apply the block formula `prepare(rows)` to X, and answer in X's array type and float."""
+        self._require_fitted()
+        X, names = self._matching_table(X)
+        home, anchor = namespace_of(X), self.__dict__[self._anchor]
+        anchor = anchor[0] if type(anchor) is list else anchor
+        xp = _computing_namespace(namespace_of(anchor), home)
+        answer_dtype = working_dtype(xp, None, X)
+        with xp.active():
+            rows = Rows(xp, X, working_dtype(xp, self.dtype, X, anchor), names)
+            formula = prepare(rows)
+            if answer_dtype == rows.dtype:
+                return rows.map(formula, scratch=scratch, onto=home)
+
+            def in_answer_dtype(block: Block) -> Array:
+                answer = formula(block)
+                return xp.cast(answer, answer_dtype) if answer.dtype == rows.dtype else answer
+
+            return rows.map(in_answer_dtype, scratch=scratch, onto=home)
+
+
+def _computing_namespace(model: Namespace, argument: Namespace) -> Namespace:
+    return model if model.on_gpu and not argument.on_gpu else argument

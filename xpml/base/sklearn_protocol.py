@@ -1,0 +1,46 @@
+"""The parts of scikit-learn's protocol that need its classes. xpml does not depend on it."""
+
+import sys
+from functools import cache
+from typing import Any
+
+from xpml.exceptions import NotFittedError
+
+
+def not_fitted(message: str) -> NotFittedError:
+    """xpml's error, which is also scikit-learn's if the program has loaded that."""
+    return (_shared_not_fitted() if "sklearn" in sys.modules else NotFittedError)(message)
+
+
+@cache
+def _shared_not_fitted() -> type[NotFittedError]:
+    from sklearn import exceptions
+
+    def rebuild(error: Exception) -> tuple[Any, ...]:  # Pickle cannot find this class by name.
+        return not_fitted, error.args
+
+    members = {"__module__": "xpml", "__reduce__": rebuild}
+    return type("NotFittedError", (NotFittedError, exceptions.NotFittedError), members)
+
+
+def conversion_warning() -> type[Warning]:
+    """The category for input of an unexpected but usable shape."""
+    if "sklearn" not in sys.modules:
+        return UserWarning
+    from sklearn.exceptions import DataConversionWarning
+
+    return DataConversionWarning
+
+
+def tags(kind: str | None) -> Any:
+    """scikit-learn's description of an estimator of this kind."""
+    from sklearn import utils
+
+    return utils.Tags(
+        estimator_type=None if kind == "transformer" else kind,
+        target_tags=utils.TargetTags(
+            required=kind in ("classifier", "regressor"), multi_output=kind == "regressor"
+        ),
+        classifier_tags=utils.ClassifierTags() if kind == "classifier" else None,
+        regressor_tags=utils.RegressorTags() if kind == "regressor" else None,
+    )

@@ -1,0 +1,194 @@
+"""What classifiers share, and what regressors share."""
+
+from collections.abc import Callable
+from typing import Any
+
+from xpml import metrics
+from xpml.backend import HOST, Array, Namespace, move, namespace_of
+from xpml.base.estimator import Estimator
+from xpml.base.sklearn_protocol import conversion_warning
+from xpml.data import settings
+from xpml.data.arrays import as_array, read_targets, require_given, require_rows
+from xpml.data.labels import Labels, class_factors, read_labels
+from xpml.data.rows import Block, Rows
+from xpml.exceptions import warn
+from xpml.objectives.linear_model import SCRATCH_PER_LOGIT
+from xpml.objectives.losses import (
+    LOGISTIC,
+    SOFTMAX,
+    Loss,
+    log_sigmoid,
+    log_softmax,
+    sigmoid,
+    softmax,
+)
+
+_MAX_CLASSES = 100_000
+
+
+class Supervised(Estimator):
+    """A model that turns rows into logits, one for each output."""
+
+    def _logit_formula(self, rows: Rows) -> Callable[[Array], Array]:
+        """The function from a block of X to its logits, with the weights placed for `rows`."""
+        raise NotImplementedError
+
+    def _scratch(self) -> int:
+        """The temporary floats that a row needs on its way to an answer."""
+        anchor = getattr(self, self._anchor)
+        return SCRATCH_PER_LOGIT * (anchor.shape[0] if anchor.ndim == 2 else 1)
+
+    def _from_logits(self, X: Any, finish: Callable[[Namespace, Array], Array]) -> Array:
+        def prepare(rows: Rows) -> Callable[[Block], Array]:
+            logits = self._logit_formula(rows)
+
+            def formula(block: Block) -> Array:
+                z = logits(block.X)
+                rows.require_finite(z)
+                return finish(rows.xp, z)
+
+            return formula
+
+        self._require_fitted()
+        return self._map_rows(X, prepare, self._scratch())
+
+
+class Regressor(Supervised):
+    """Predicts a vector if it was fitted on one, and otherwise a column for each target."""
+
+    _kind = "regressor"
+    _is_vector_: bool
+
+    def _with_targets(self, rows: Rows, y: Any, n_expected: int | None = None) -> Rows:
+        y = read_targets(y, rows.xp, rows.n_rows)
+        n_targets = 1 if y.ndim == 1 else y.shape[1]
+        if n_expected is None:
+            self._is_vector_ = y.ndim == 1
+        elif n_targets != n_expected:
+            raise ValueError(f"y has {n_targets} targets, but the model has {n_expected}.")
+        return rows.but(y=y[:, None] if y.ndim == 1 else y)
+
+    def predict(self, X: Any) -> Array:
+        """The predictions for X of shape (m, n): (m,), or (m, k) for a matrix of targets."""
+        return self._from_logits(X, lambda xp, z: z[:, 0] if self._is_vector_ else z)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the predictions, averaged over the targets."""
+        return metrics.r2(y, self.predict(X), sample_weight)
+
+
+class Classifier(Supervised):
+    """Two classes share one sigmoid output. More have a softmax, or a sigmoid each."""
+
+    _kind = "classifier"
+    multiclass: str
+    class_weight: Any
+    classes_: Array
+    _is_softmax_: bool
+
+    def _with_labels(
+        self, rows: Rows, y: Any, classes: Array | None = None
+    ) -> tuple[Rows, list[float]]:
+        """The rows with labels and class weights, and each class's total weight.
+
+        `classes` fixes the classes. Otherwise they are those of y that have any weight.
+        """
+        xp = rows.xp
+        require_given(y, "y")
+        y = as_array(y, "y")
+        require_rows(y, "y", rows.n_rows)
+        labels = read_labels(y, xp)
+        if y.ndim == 2:
+            warn(
+                "A column-vector y was passed when a 1d array was expected; it is read as one.",
+                conversion_warning(),
+            )
+        if classes is not None:
+            labels = labels.recoded(move(classes, HOST))
+        weight, totals = self._class_weighted(xp, labels, rows.weight)
+        if classes is None:
+            labels, totals = labels.without_weightless(totals), [t for t in totals if t > 0]
+        count = len(totals)
+        if count < 2:
+            raise ValueError(
+                f"y has only one class with any weight, {labels.classes.tolist()}, but a "
+                "classifier needs at least two."
+            )
+        if count > _MAX_CLASSES:
+            raise ValueError(
+                f"y has {count} classes, above the limit of {_MAX_CLASSES}: for a quantity, "
+                "use a regressor."
+            )
+        if (
+            hasattr(self, "classes_")
+            and move(self.classes_, HOST).tolist() != labels.classes.tolist()
+        ):
+            raise ValueError(
+                f"The classes {labels.classes.tolist()[:20]} are not those of the last fit, so it "
+                "cannot be continued: fit a new model."
+            )
+        self.classes_ = move(labels.classes, xp)
+        multiclass = settings.choice("multiclass", self.multiclass, "softmax", "one_vs_all")
+        self._is_softmax_ = count > 2 and multiclass == "softmax"
+        if count == 2:
+            return rows.but(y=labels.codes[:, None], weight=weight), totals
+        return rows.but(y=labels.codes, n_classes=count, weight=weight), totals
+
+    def _class_weighted(
+        self, xp: Namespace, labels: Labels, weight: Array | None
+    ) -> tuple[Array | None, list[float]]:
+        totals = xp.floats(xp.bincount(labels.codes, weight, labels.classes.shape[0]))
+        if self.class_weight is None:
+            return weight, totals
+        factors = class_factors(self.class_weight, labels.classes, totals)
+        totals = [factor * total for factor, total in zip(factors, totals, strict=True)]
+        if not any(totals):
+            raise ValueError("class_weight is zero for every class in y: give some a weight.")
+        by_row = xp.take(xp.asarray(factors, dtype=xp.wide), labels.codes, axis=0)
+        return by_row if weight is None else by_row * weight, totals
+
+    @property
+    def _loss(self) -> Loss:
+        return SOFTMAX if self._is_softmax_ else LOGISTIC
+
+    def decision_function(self, X: Any) -> Array:
+        """The logits for X of shape (m, n): (m,) for two classes, and otherwise (m, classes)."""
+        return self._from_logits(X, lambda xp, z: z[:, 0] if z.shape[1] == 1 else z)
+
+    def predict(self, X: Any) -> Array:
+        """The most likely label of each row. Text labels come back as a NumPy array."""
+
+        def winner(xp: Namespace, z: Array) -> Array:
+            return xp.astype(z[:, 0] > 0, xp.int64) if z.shape[1] == 1 else xp.argmax(z, axis=1)
+
+        codes = self._from_logits(X, winner)
+        classes = move(self.classes_, namespace_of(codes))
+        xp = namespace_of(classes)
+        if xp is HOST:
+            return xp.take(classes, move(codes, xp))
+        with xp.active():
+            return xp.take(classes, codes, axis=0)
+
+    def predict_proba(self, X: Any) -> Array:
+        """Probabilities of shape (m, classes), in the order of `classes_`; each row sums to 1."""
+
+        def probabilities(xp: Namespace, z: Array) -> Array:
+            if z.shape[1] == 1:
+                return sigmoid(xp, xp.concat([-z, z], axis=1))
+            return softmax(xp, z if self._is_softmax_ else log_sigmoid(xp, z))
+
+        return self._from_logits(X, probabilities)
+
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of `predict_proba`, finite even where that rounds to 0."""
+
+        def log_probabilities(xp: Namespace, z: Array) -> Array:
+            if z.shape[1] == 1:
+                return log_sigmoid(xp, xp.concat([-z, z], axis=1))
+            return log_softmax(xp, z if self._is_softmax_ else log_sigmoid(xp, z))
+
+        return self._from_logits(X, log_probabilities)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows whose label is predicted correctly."""
+        return metrics.accuracy(y, self.predict(X), sample_weight)

@@ -1,0 +1,200 @@
+"""Reading the user's numbers: lists, frames and arrays of any library, dtype and layout.
+
+Arrays are never copied or converted here. X is not searched for NaN either, because the first pass
+over its rows reveals one for free.
+"""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import array_api_compat
+import numpy as np
+
+from xpml.backend import HOST, Array, DType, Namespace, is_array, move, namespace_of
+
+Names = Sequence[str] | None
+
+
+class Table(NamedTuple):
+    """A matrix of numbers, and its column names if it came from a frame."""
+
+    values: Array
+    names: Names = None
+
+
+def as_array(data: Any, name: str) -> Array:
+    """`data` as an array of any dtype; a missing entry of a masked array becomes `None`."""
+    if type(data) is np.ndarray:
+        return data
+    if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
+        return np.where(np.ma.getmaskarray(data), np.array(None), data.data)
+    if is_array(data) and not isinstance(data, np.ndarray):
+        return data
+    if hasattr(data, "nnz"):
+        raise TypeError(f"{name} is sparse, which is not supported here: pass {name}.toarray().")
+    if array_api_compat.is_dask_array(data):
+        raise TypeError(f"{name} is a Dask array, which is not supported here: compute it first.")
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"{name} is not rectangular: its rows differ in length.") from error
+    if array.dtype.kind in "US" and isinstance(data, list | tuple):
+        return np.asarray(data, dtype=object)  # NumPy would have turned 1 or NaN into text.
+    return array
+
+
+def as_numbers(data: Any, name: str, names: Names = None) -> Array:
+    """`data` as an array of booleans, integers or real floats."""
+    array = as_array(data, name)
+    xp = namespace_of(array)
+    if xp is HOST and array.dtype.kind in "biuf":
+        return array
+    if xp is HOST and array.dtype.kind in "OUST":
+        return _objects_to_floats(array.astype(object), name, names)
+    if xp is HOST and array.dtype.kind != "c":
+        raise TypeError(f"{name} has dtype {array.dtype}: convert it to numbers first.")
+    if xp.isdtype(array.dtype, "complex floating"):
+        raise ValueError(f"Complex data not supported: split {name} into real and imaginary parts.")
+    return array
+
+
+def is_missing(value: object) -> bool:
+    """Whether an object stands for no value: None, NaN, NaT or pandas' NA."""
+    return value is None or ((value == value) is not True and (value == value) is not np.True_)
+
+
+def _objects_to_floats(array: Array, name: str, names: Names) -> Array:
+    kinds = set(map(type, array.flat))
+    if all(issubclass(kind, numbers.Real | np.bool_) for kind in kinds):
+        return array.astype(np.float64)
+    floats = np.empty(array.shape)
+    for index, value in np.ndenumerate(array):
+        if isinstance(value, str | bytes):
+            raise ValueError(
+                f"{name} has the text {value!r} at {place(index, names)}: convert it to a number, "
+                "encode it or drop it."
+            )
+        try:
+            floats[index] = math.nan if np.ndim(value) == 0 and is_missing(value) else float(value)
+        except TypeError as error:
+            raise TypeError(f"{name} has no number at {place(index, names)}: {error}.") from None
+    return floats
+
+
+def place(index: Sequence[int], names: Names = None) -> str:
+    """A position in words, such as "row 3, column 1 ('age')"."""
+    words = ", ".join(f"{axis} {i}" for axis, i in zip(("row", "column"), index, strict=False))
+    return f"{words} ({names[index[1]]!r})" if names is not None and len(index) > 1 else words
+
+
+def require_finite(values: Array, name: str, names: Names = None, first_row: int = 0) -> None:
+    """Raise an error that locates the first NaN or infinity, if there is one."""
+    xp = namespace_of(values)
+    if not is_float(values) or xp.all_finite(values):
+        return
+    on_host = xp.to_host(values)
+    row, *rest = np.argwhere(~np.isfinite(np.atleast_1d(on_host)))[0].tolist()
+    value = np.atleast_1d(on_host)[row, *rest]
+    what = "a missing value (NaN)" if np.isnan(value) else f"an infinite value ({value})"
+    raise ValueError(
+        f"{name} has {what} at {place([first_row + row, *rest], names)}: "
+        "fill it in or drop that row."
+    )
+
+
+def is_float(values: Array) -> bool:
+    """Whether an array's dtype is a real float."""
+    if isinstance(values, np.ndarray):
+        return values.dtype.kind == "f"
+    return bool(namespace_of(values).isdtype(values.dtype, "real floating"))
+
+
+def is_single(values: Array) -> bool:
+    """Whether an array is float32, in either byte order."""
+    if isinstance(values, np.ndarray):
+        return values.dtype.char == "f"
+    return bool(values.dtype == namespace_of(values).float32)
+
+
+def working_dtype(xp: Namespace, requested: Any, *inputs: Array) -> DType:
+    """The float to compute in: as requested, else float32 only if all inputs are."""
+    if requested is None:
+        return xp.float32 if all(map(is_single, inputs)) else xp.wide
+    name = getattr(requested, "__name__", str(requested)).rpartition(".")[2]
+    if name not in ("float32", "float64", "float"):
+        raise ValueError(f"dtype must be None, 'float32' or 'float64', not {requested!r}.")
+    return xp.float32 if name == "float32" else xp.wide
+
+
+def require_matrix(values: Array, name: str) -> None:
+    """Raise unless there are two axes, with at least one row and one column."""
+    shape = tuple(values.shape)
+    if len(shape) != 2:
+        raise ValueError(
+            f"{name} must be a matrix of rows by features, but has shape {shape}. Reshape your "
+            f"data with {name}.reshape(-1, 1) for one feature or {name}.reshape(1, -1) for one row."
+        )
+    if shape[0] == 0:
+        raise ValueError(f"{name} has no rows: 0 sample(s) (shape={shape}), but needs at least 1.")
+    if shape[1] == 0:
+        raise ValueError(
+            f"{name} has 0 feature(s) (shape={shape}) while a minimum of 1 is required."
+        )
+
+
+def require_rows(values: Array, name: str, n_rows: int, other: str = "X") -> None:
+    """Raise unless `values` has one entry for each of the `n_rows` rows of `other`."""
+    if values.ndim == 0 or values.shape[0] != n_rows:
+        raise ValueError(
+            f"{name} has shape {tuple(values.shape)}, but {other} has {n_rows} rows: "
+            "give one entry for each row."
+        )
+
+
+def require_given(y: Any, name: str) -> None:
+    """Raise if a supervised method got no targets."""
+    if y is None:
+        raise ValueError(
+            f"This method requires {name} to be passed, but the target {name} is None."
+        )
+
+
+def read_targets(
+    y: Any, xp: Namespace, n_rows: int | None, name: str = "y", other: str = "X"
+) -> Array:
+    """Finite real targets on `xp`: a vector, or a matrix with a column for each target."""
+    require_given(y, name)
+    names = list(y.columns) if hasattr(y, "columns") and hasattr(y, "dtypes") else None
+    values = as_numbers(y, name, names)
+    if n_rows is not None:
+        require_rows(values, name, n_rows, other)
+    if values.ndim not in (1, 2) or 0 in values.shape:
+        raise ValueError(
+            f"{name} must be a non-empty vector or matrix, but has shape {tuple(values.shape)}."
+        )
+    values = move(values, xp)
+    require_finite(values, name, names)
+    return values
+
+
+def read_weights(sample_weight: Any, xp: Namespace, n_rows: int, other: str = "X") -> Array | None:
+    """Finite, non-negative row weights on `xp`. One number applies to every row."""
+    if sample_weight is None:
+        return None
+    name = "sample_weight"
+    weight = xp.cast(move(as_numbers(sample_weight, name), xp), xp.wide)
+    if weight.ndim == 0:
+        weight = xp.ones(n_rows, dtype=xp.wide) * weight
+    require_rows(weight, name, n_rows, other)
+    if weight.ndim > 1 and tuple(weight.shape[1:]) != (1,):
+        raise ValueError(f"{name} must be a vector, but has shape {tuple(weight.shape)}.")
+    weight = xp.reshape(weight, (-1,))
+    require_finite(weight, name)
+    if float(xp.min(weight)) < 0:
+        row = int(xp.nonzero(weight < 0)[0][0])
+        raise ValueError(f"{name} is negative at row {row}: weights count rows, so use 0 or more.")
+    if float(xp.max(weight)) == 0:
+        raise ValueError(f"{name} is zero for every row: at least one weight must be non-zero.")
+    return weight

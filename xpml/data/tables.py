@@ -1,0 +1,74 @@
+"""Reading X, with its column names when it is a pandas, Polars or Arrow frame."""
+
+from typing import Any
+
+import numpy as np
+
+from xpml.backend import Array, is_array
+from xpml.data.arrays import Names, Table, as_numbers, require_matrix
+
+
+def read_table(X: Any, name: str = "X", expected: Names = None) -> Table:
+    """X as a matrix of numbers. A frame's columns are picked by name if some are `expected`."""
+    frame = as_frame(X)
+    table = Table(as_numbers(X, name)) if frame is None else _read_frame(frame, name, expected)
+    require_matrix(table.values, name)
+    return table
+
+
+def as_frame(data: Any) -> Any:
+    """`data` as a narwhals frame, or `None` if it is not a frame."""
+    if isinstance(data, np.ndarray | list | tuple) or is_array(data):
+        return None
+    import narwhals as nw
+
+    frame = nw.from_native(data, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError("A lazy frame has no rows to read yet: collect it first.")
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def names_array(names: Names) -> Array:
+    """Column names in the form that scikit-learn exposes them."""
+    return np.asarray(names, dtype=object)
+
+
+def _read_frame(frame: Any, name: str, expected: Names) -> Table:
+    import narwhals as nw
+
+    columns = frame.columns
+    is_named = any(isinstance(column, str) for column in columns)
+    names = [str(column) for column in columns] if is_named else None
+    if names is not None and expected is not None and names != list(expected):
+        positions = _positions(names, expected, name)
+        frame, names = frame[:, positions], list(expected)
+    if 0 in frame.shape:
+        return Table(np.empty(frame.shape), names)
+
+    schema = frame.schema
+    dtypes = set(schema.values())
+    if len(dtypes) == 1 and all(dtype.is_float() or dtype.is_integer() for dtype in dtypes):
+        return Table(as_numbers(frame.to_numpy(), name, names), names)  # Often without a copy.
+    is_single = nw.Float32() in dtypes and dtypes <= {nw.Float32(), nw.Boolean()}
+    values = np.empty(frame.shape, np.float32 if is_single else np.float64, order="F")
+    for j, (column, dtype) in enumerate(schema.items()):
+        if not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown, nw.String)):
+            raise ValueError(
+                f"Column {column!r} of {name} has type {dtype}: encode it as numbers or drop it."
+            )
+        cells = frame.get_column(column).to_numpy()
+        values[:, j] = as_numbers(cells, f"Column {column!r} of {name}")
+    return Table(values, names)
+
+
+def _positions(names: list[str], expected: Any, name: str) -> list[int]:
+    position = {column: j for j, column in enumerate(names)}
+    if missing := [column for column in expected if column not in position]:
+        unseen = sorted(position.keys() - set(expected))
+        instead = f" It has {_some(unseen)} instead." if unseen else ""
+        raise ValueError(f"{name} lacks the column(s) {_some(missing)} seen in fit.{instead}")
+    return [position[column] for column in expected]
+
+
+def _some(columns: list[str]) -> str:
+    return ", ".join(map(repr, columns[:5])) + (", ..." if len(columns) > 5 else "")

@@ -1,0 +1,237 @@
+"""Scores for predictions, on any backend. Each takes the truth first and returns Python floats."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from xpml.backend import HOST, Array, Namespace, is_array, move, namespace_of
+from xpml.data import settings
+from xpml.data.arrays import as_array, read_targets, read_weights, require_rows
+from xpml.data.labels import Labels, read_labels, shared_classes
+
+__all__ = ["accuracy", "log_loss", "precision_recall_f1", "r2", "rmse", "roc_auc"]
+
+
+class PrecisionRecallF1(NamedTuple):
+    """The three scores of `precision_recall_f1`."""
+
+    precision: float
+    recall: float
+    f1: float
+
+
+def accuracy(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
+    """The share of the m labels that agree.
+
+    >>> from xpml import metrics
+    >>> metrics.accuracy(["a", "b", "b", "c"], ["a", "b", "c", "c"])
+    0.75
+    """
+    with _on_device(y_true, y_pred) as xp:
+        truth, guess, weight = _label_pair(xp, y_true, y_pred, sample_weight)
+        return float(_mean(xp, xp.astype(truth.codes == guess.codes, xp.wide), weight))
+
+
+def precision_recall_f1(
+    y_true: Any,
+    y_pred: Any,
+    sample_weight: Any = None,
+    *,
+    positive: Any = None,
+    average: str = "binary",
+) -> PrecisionRecallF1:
+    """Precision, recall and their harmonic mean, for m true and m predicted labels.
+
+    "binary" scores the label `positive` against the rest; by default that is the larger of two
+    labels. "macro" averages the scores of all classes, and "weighted" does so by class size. A
+    score of 0 / 0 is 0.
+
+    >>> from xpml import metrics
+    >>> metrics.precision_recall_f1([1, 1, 1, 1, 0], [1, 0, 0, 0, 0])
+    PrecisionRecallF1(precision=1.0, recall=0.25, f1=0.4)
+    """
+    settings.choice("average", average, "binary", "macro", "weighted")
+    with _on_device(y_true, y_pred) as xp:
+        truth, guess, weight = _label_pair(xp, y_true, y_pred, sample_weight)
+        classes = truth.classes.tolist()
+        right = xp.astype(truth.codes == guess.codes, xp.wide)
+        hits = xp.floats(
+            xp.bincount(truth.codes, right if weight is None else right * weight, len(classes))
+        )
+        actual = xp.floats(xp.bincount(truth.codes, weight, len(classes)))
+        claimed = xp.floats(xp.bincount(guess.codes, weight, len(classes)))
+    if average == "binary":
+        positive = _positive_label(classes, positive, "or choose average='macro'")
+        shares = [float(label == positive) for label in classes]
+    else:
+        shares = actual if average == "weighted" else [1.0] * len(classes)
+
+    def averaged(wholes: list[float]) -> float:
+        scores = zip(shares, hits, wholes, strict=True)
+        return sum(share * hit / whole for share, hit, whole in scores if whole) / (
+            sum(shares) or 1
+        )
+
+    middles = [(a + c) / 2 for a, c in zip(actual, claimed, strict=True)]
+    return PrecisionRecallF1(averaged(claimed), averaged(actual), averaged(middles))
+
+
+def log_loss(
+    y_true: Any, probabilities: Any, sample_weight: Any = None, *, classes: Any = None
+) -> float:
+    """The mean of −log(the probability given to the true label).
+
+    `probabilities` is (m, k) with a column for each of `classes`, which default to the sorted
+    labels of `y_true`; or (m,) for the second of two classes. 0 counts as the float's epsilon.
+
+    >>> from xpml import metrics
+    >>> round(metrics.log_loss(["no", "yes"], [[0.5, 0.5], [0.5, 0.5]]), 3)
+    0.693
+    """
+    with _on_device(y_true, probabilities) as xp:
+        truth = read_labels(y_true, xp, "y_true")
+        if classes is not None:
+            truth = truth.recoded(move(as_array(classes, "classes"), HOST), "y_true")
+        m = truth.codes.shape[0]
+        p = read_targets(probabilities, xp, m, "probabilities", "y_true")
+        least = xp.eps(p.dtype)
+        p = xp.reshape(xp.cast(p, xp.wide), (m, -1))
+        p = xp.concat([1 - p, p], axis=1) if p.shape[1] == 1 else p
+        if p.shape[1] != truth.classes.shape[0]:
+            raise ValueError(
+                f"probabilities has {p.shape[1]} classes, but there are "
+                f"{truth.classes.shape[0]} labels: pass classes=model.classes_."
+            )
+        if xp.min(p) < 0 or xp.max(xp.abs(xp.sum(p, axis=1) - 1)) > 1e-2:
+            raise ValueError("probabilities must lie in [0, 1] and sum to 1 in each row.")
+        given = xp.take_along_axis(p, xp.astype(truth.codes, xp.int64)[:, None], axis=1)[:, 0]
+        weight = read_weights(sample_weight, xp, m, "y_true")
+        return -float(_mean(xp, xp.log(xp.maximum(given, least)), weight)) + 0.0
+
+
+def roc_auc(y_true: Any, scores: Any, sample_weight: Any = None, *, positive: Any = None) -> float:
+    """The chance that a positive row outscores a negative one, with ties counting half.
+
+    `scores` is (m,). The label `positive` is by default the larger of two.
+
+    >>> from xpml import metrics
+    >>> metrics.roc_auc([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8])
+    0.75
+    """
+    with _on_device(y_true, scores) as xp:
+        truth = read_labels(y_true, xp, "y_true")
+        m, classes = truth.codes.shape[0], truth.classes.tolist()
+        scores = read_targets(scores, xp, m, "scores", "y_true")
+        if scores.ndim == 2 and scores.shape[1] > 1:
+            raise ValueError("scores must be a vector: pass the positive class's column.")
+        positive = _positive_label(classes, positive, "to score one class against the rest")
+        is_positive = truth.codes == (classes.index(positive) if positive in classes else -1)
+        weight = read_weights(sample_weight, xp, m, "y_true")
+        _, positives, negatives = weight_up_to_each_score(xp, scores, is_positive, weight)
+        pairs = float(positives[-1] * negatives[-1])
+        if not pairs:
+            raise ValueError("y_true has only one class with any weight, so there is no AUC.")
+        beaten = (negatives[:-1] + negatives[1:]) / 2
+        return float(xp.sum((positives[1:] - positives[:-1]) * beaten)) / pairs
+
+
+def weight_up_to_each_score(
+    xp: Namespace, scores: Array, is_positive: Array, weight: Array | None
+) -> tuple[Array, Array, Array]:
+    """The distinct scores, rising; and 0, then the positive and negative weight up to each."""
+    scores = xp.reshape(xp.astype(scores, xp.int8) if scores.dtype == xp.bool else scores, (-1,))
+    order = xp.argsort(scores, stable=False)
+    ranked = xp.take(scores, order, axis=0)
+    edge = xp.ones(1, dtype=xp.bool)
+    cuts = xp.nonzero(xp.concat([edge, ranked[1:] != ranked[:-1], edge]))[0]
+    positive = xp.astype(xp.take(is_positive, order, axis=0), xp.wide)
+    weight = 1.0 if weight is None else xp.take(weight, order, axis=0)
+    positives, negatives = (
+        xp.take(xp.cumulative_sum(side * weight, include_initial=True), cuts, axis=0)
+        for side in (positive, 1 - positive)
+    )
+    return xp.take(ranked, cuts[:-1], axis=0), positives, negatives
+
+
+def rmse(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
+    """The root of the mean squared error, for shapes (m,) or (m, k); averaged over k targets.
+
+    >>> from xpml import metrics
+    >>> metrics.rmse([1, 2], [4, 5])
+    3.0
+    """
+    with _on_device(y_true, y_pred) as xp:
+        truth, guess, weight = _value_pair(xp, y_true, y_pred, sample_weight)
+        return float(xp.mean(xp.sqrt(_mean(xp, (truth - guess) ** 2, weight))))
+
+
+def r2(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
+    """The share of variance explained, for shapes (m,) or (m, k); averaged over k targets.
+
+    A constant target scores 1 if it is predicted exactly, and otherwise 0.
+
+    >>> from xpml import metrics
+    >>> metrics.r2([0, 2, 4], [0, 2, 2])
+    0.5
+    """
+    with _on_device(y_true, y_pred) as xp:
+        truth, guess, weight = _value_pair(xp, y_true, y_pred, sample_weight)
+        errors = xp.floats(_mean(xp, (truth - guess) ** 2, weight))
+        # Starting from an actual value makes a constant's variance exactly 0.
+        truth = truth - truth[0 if weight is None else int(xp.argmax(weight)), :]
+        variances = xp.floats(_mean(xp, (truth - _mean(xp, truth, weight)) ** 2, weight))
+    scores = [1 - e / v if v else float(e == 0) for e, v in zip(errors, variances, strict=True)]
+    return sum(scores) / len(scores)
+
+
+@contextmanager
+def _on_device(*arguments: Any) -> Iterator[Namespace]:
+    """Compute off the host if any argument is off it."""
+    homes = [namespace_of(argument) for argument in arguments if is_array(argument)]
+    xp = next((home for home in homes if home is not HOST), HOST)
+    with xp.active():
+        yield xp
+
+
+def _mean(xp: Namespace, values: Array, weight: Array | None) -> Array:
+    if weight is None:
+        return xp.sum(values, axis=0) / values.shape[0]
+    return xp.matmul(weight, values) / xp.sum(weight)
+
+
+def _label_pair(
+    xp: Namespace, y_true: Any, y_pred: Any, sample_weight: Any
+) -> tuple[Labels, Labels, Array | None]:
+    truth, guess = read_labels(y_true, xp, "y_true"), read_labels(y_pred, xp, "y_pred")
+    m = truth.codes.shape[0]
+    require_rows(guess.codes, "y_pred", m, "y_true")
+    classes = shared_classes(truth, guess, "y_true and y_pred")
+    return (
+        truth.recoded(classes),
+        guess.recoded(classes),
+        read_weights(sample_weight, xp, m, "y_true"),
+    )
+
+
+def _value_pair(
+    xp: Namespace, y_true: Any, y_pred: Any, sample_weight: Any
+) -> tuple[Array, Array, Array | None]:
+    truth = read_targets(y_true, xp, None, "y_true")
+    m = truth.shape[0]
+    guess = read_targets(y_pred, xp, m, "y_pred", "y_true")
+    truth, guess = (xp.reshape(xp.cast(values, xp.wide), (m, -1)) for values in (truth, guess))
+    if truth.shape != guess.shape:
+        raise ValueError(f"y_true has {truth.shape[1]} targets, but y_pred has {guess.shape[1]}.")
+    return truth, guess, read_weights(sample_weight, xp, m, "y_true")
+
+
+def _positive_label(classes: list[Any], positive: Any, otherwise: str) -> Any:
+    if positive is not None:
+        if positive not in classes and len(classes) > 1:
+            raise ValueError(f"positive={positive!r} is not among the labels {classes[:20]}.")
+        return positive
+    if len(classes) == 2:
+        return classes[1]
+    if len(classes) == 1 and classes[0] in (-1, 0, 1):
+        return 1
+    raise ValueError(f"The labels are {classes[:20]}, not two: pass positive=, {otherwise}.")

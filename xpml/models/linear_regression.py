@@ -1,0 +1,115 @@
+"""Least squares and ridge regression."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+from xpml.backend import Array
+from xpml.base.supervised import Regressor
+from xpml.data import settings
+from xpml.data.rows import Rows
+from xpml.models.linear_base import LinearModel
+from xpml.moments import Moments
+from xpml.objectives.losses import SQUARED
+from xpml.solvers.factored import Factored, factored, summarise
+from xpml.solvers.least_squares import Solution, least_squares, solve
+from xpml.solvers.monitor import Progress
+
+
+class LinearRegression(LinearModel, Regressor):
+    """Minimises (‖θ₀ + Xθ' − y‖² + λ‖θ'‖²) / 2m, for one target or many.
+
+    Where several θ' fit equally well, the result is the shortest.
+
+    Args:
+        l2: λ, which is the `alpha` of scikit-learn's `Ridge`. 0 is ordinary least squares.
+        fit_intercept: Whether to fit θ₀, which is never penalised.
+        solver: "auto" solves directly. "lbfgs" iterates.
+        max_iter: The most steps that an iterative solver takes.
+        tol: The estimated relative gap in cost at which it stops; 0 runs every step.
+        verbose: Whether it shows a progress bar.
+        callback: Called with a `Progress` after each step; returning `True` ends the fit.
+        warm_start: Whether it starts from the last fit.
+        random_state: The seed of a solver that draws at random.
+        backend: "numpy", "cupy" or "auto". By default the fit runs where X lives.
+        dtype: "float32" or "float64". By default float32 stays, and the rest is float64.
+
+    Attributes:
+        coef_: θ', of shape (n,) for a vector y and (k, n) for k columns.
+        intercept_: θ₀, a scalar or (k,).
+        rank_: The rank of X, centred if there is an intercept; `None` after an iterative fit.
+
+    Example:
+        >>> import xpml
+        >>> model = xpml.LinearRegression().fit([[1], [2], [3]], [5, 7, 9])
+        >>> model.predict([[10]]).round(6).tolist()
+        [23.0]
+    """
+
+    rank_: int | None
+    _summary_: Moments | Factored | None
+
+    def __init__(
+        self,
+        l2: float = 0.0,
+        *,
+        fit_intercept: bool = True,
+        solver: str = "auto",
+        max_iter: int = 1000,
+        tol: float = 1e-8,
+        verbose: bool = False,
+        callback: Callable[[Progress], object] | None = None,
+        warm_start: bool = False,
+        random_state: Any = None,
+        backend: str | None = None,
+        dtype: Any = None,
+    ) -> None:
+        self._store(locals())
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to X of shape (m, n) and y of shape (m,) or (m, k). A weight of 2 is a row twice."""
+        is_direct = self._checked_solver() == "auto"
+        resume = settings.flag("warm_start", self.warm_start) and not is_direct
+        with self._fitting(X, sample_weight, resume) as rows:
+            rows = self._with_targets(rows, y, self._n_targets())
+            objective = self._objective(rows, SQUARED)
+            if is_direct:
+                solution, self._summary_ = least_squares(rows, objective.l2, objective.intercept)
+                self._keep_direct(solution, rows)
+            else:
+                self._iterate(
+                    objective, rows.xp.floats(rows.average(rows.xp.cast(rows.y, rows.xp.wide)))
+                )
+                self.rank_ = self._summary_ = None
+        return self
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add rows. The result is exactly that of a direct `fit` on all the rows so far."""
+        with self._fitting(X, sample_weight, resume=True) as rows, rows.parallel():
+            rows = self._with_targets(rows, y, self._n_targets())
+            objective = self._objective(rows, SQUARED)
+            summary = factored(summarise(rows.but(dtype=rows.xp.wide)))
+            if hasattr(self, "_summary_"):
+                if self._summary_ is None:
+                    raise ValueError(
+                        "The last fit kept no summary of its rows, because it was iterative or X "
+                        "was large and wide: give every batch to partial_fit, on a new model."
+                    )
+                summary = factored(self._summary_) + summary
+            self._summary_ = summary
+            self._keep_direct(solve(summary, objective.l2, objective.intercept), rows)
+        return self
+
+    def _n_targets(self) -> int | None:
+        if not hasattr(self, "coef_"):
+            return None
+        return 1 if self._is_vector_ else self.coef_.shape[0]
+
+    def _keep_direct(self, solution: Solution, rows: Rows) -> None:
+        self._keep(solution.theta, rows)
+        self.rank_ = solution.rank
+        self.n_iter_, self.converged_, self.loss_curve_ = 1, True, []
+
+    def _keep(self, theta: Array, rows: Rows) -> None:
+        super()._keep(theta, rows)
+        if self._is_vector_:
+            self.coef_, self.intercept_ = self.coef_[0, :], self.intercept_[0]

@@ -1,0 +1,82 @@
+"""Binary, one-vs-all and softmax logistic regression."""
+
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+from xpml.base.supervised import Classifier
+from xpml.data import settings
+from xpml.models.linear_base import LinearModel
+from xpml.solvers.monitor import Progress
+
+
+class LogisticRegression(LinearModel, Classifier):
+    """Minimises the mean cross-entropy of the logits θ₀ + Xθ', plus λ‖θ'‖² / 2m.
+
+    Features need no scaling: the solver adapts to their units, and λ stays in yours.
+
+    Args:
+        l2: λ, which is `1 / C` in scikit-learn. 0 is maximum likelihood.
+        fit_intercept: Whether to fit θ₀, which is never penalised.
+        multiclass: For three or more classes, "softmax", or "one_vs_all" for a sigmoid each.
+        class_weight: "balanced", or a dict from label to a factor on its rows' weights.
+        solver: "auto" or "lbfgs", which are the same.
+        max_iter: The most steps to take.
+        tol: The estimated relative gap in cost at which to stop; 0 runs every step.
+        verbose: Whether to show a progress bar.
+        callback: Called with a `Progress` after each step; returning `True` ends the fit.
+        warm_start: Whether to start from the last fit.
+        random_state: The seed of a solver that draws at random.
+        backend: "numpy", "cupy" or "auto". By default the fit runs where X lives.
+        dtype: "float32" or "float64". By default float32 stays, and the rest is float64.
+
+    Attributes:
+        classes_: The labels, sorted.
+        coef_: θ', of shape (1, n) for two classes and otherwise (classes, n).
+        intercept_: θ₀, of shape (1,) or (classes,).
+
+    Example:
+        >>> import xpml
+        >>> X, y = [[1], [2], [8], [9]], ["low", "low", "high", "high"]
+        >>> model = xpml.LogisticRegression().fit(X, y)
+        >>> model.predict([[0], [10]]).tolist()
+        ['low', 'high']
+    """
+
+    def __init__(
+        self,
+        l2: float = 1.0,
+        *,
+        fit_intercept: bool = True,
+        multiclass: str = "softmax",
+        class_weight: Any = None,
+        solver: str = "auto",
+        max_iter: int = 1000,
+        tol: float = 1e-8,
+        verbose: bool = False,
+        callback: Callable[[Progress], object] | None = None,
+        warm_start: bool = False,
+        random_state: Any = None,
+        backend: str | None = None,
+        dtype: Any = None,
+    ) -> None:
+        self._store(locals())
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit to X of shape (m, n) and m labels of any type. A weight of 2 is a row twice."""
+        self._checked_solver()
+        with self._fitting(X, sample_weight, settings.flag("warm_start", self.warm_start)) as rows:
+            rows, totals = self._with_labels(rows, y)
+            self._iterate(self._objective(rows, self._loss), self._prior_logits(totals))
+        return self
+
+    def _prior_logits(self, totals: list[float]) -> list[float]:
+        """The best intercepts when all slopes are 0."""
+        logs = [math.log(total) for total in totals]
+        if self._is_softmax_:
+            middle = sum(logs) / len(logs)
+            return [log - middle for log in logs]
+        if len(totals) == 2:
+            return [logs[1] - logs[0]]
+        whole = sum(totals)
+        return [math.log(total / max(whole - total, 1e-16 * whole)) for total in totals]

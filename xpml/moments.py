@@ -1,0 +1,185 @@
+"""The mergeable summary of rows: their weight, mean and scatter.
+
+Sums of products are taken about a point near the mean, so that nothing cancels, and accumulated in
+float64. Whether float32 products were good enough is judged afterwards, from the result.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from xpml.backend import Array, Namespace, namespace_of
+from xpml.data.arrays import is_single
+from xpml.data.rows import Block, Rows
+
+#: The ratio of extreme eigenvalues, on scaled columns, up to which each float's products serve.
+SINGLE_CONDITION = 3e3
+DOUBLE_CONDITION = 1e6
+
+_PROBE_ROWS = 127
+_SMALL_BYTES = 1 << 18  # Up to here float64 costs nothing.
+
+
+class Impression(NamedTuple):
+    """Each column's median and spread in a sample of rows; wild values move neither."""
+
+    median: Array
+    spread: Array
+
+    def offset(self, xp: Namespace, tolerance: float) -> Array | None:
+        """The median, if any column's lies further than `tolerance` spreads from zero."""
+        return self.median if xp.any(xp.abs(self.median) > tolerance * self.spread) else None
+
+
+def impression(rows: Rows) -> Impression:
+    """A quick look at where the columns lie."""
+    xp = rows.xp
+    ranked = xp.cast(xp.sort(rows.probe(_PROBE_ROWS).X, axis=0, stable=False), xp.wide)
+    count = ranked.shape[0]
+    tail = (count + 16) // 20
+    # The middle 90% of a normal sample spans 3.3 standard deviations.
+    return Impression(ranked[count // 2, :], (ranked[-1 - tail, :] - ranked[tail, :]) / 3.3)
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Weighted moments of n features, followed by k targets if the rows have any."""
+
+    weight: float
+    mean: Array  # (n + k,)
+    scatter: Array  # Σ w (x - mean)(x - mean)ᵀ: its first n rows, or only its diagonal.
+    rounding: Array  # (n,) The error that being stored as floats put on each feature's values.
+    eps: float  # The precision of the products.
+
+    def __add__(self, other: "Moments") -> "Moments":
+        """The moments of both sets of rows together (Chan, Golub and LeVeque, 1979)."""
+        weight, mean, gap = pooled(self.weight, self.mean, other.weight, other.mean)
+        n = self.scatter.shape[0]
+        between = gap[:n] ** 2 if self.scatter.ndim == 1 else gap[:n, None] * gap
+        rounding = namespace_of(mean).maximum(self.rounding, other.rounding)
+        scatter = self.scatter + other.scatter + between
+        return Moments(weight, mean, scatter, rounding, max(self.eps, other.eps))
+
+    @property
+    def squares(self) -> Array:
+        """Each feature's sum of squared deviations."""
+        return _diagonal(namespace_of(self.mean), self.scatter)
+
+    def is_conditioned(self, limit: float) -> bool:
+        """Whether the varying features' correlation matrix has a condition number below `limit`."""
+        xp = namespace_of(self.mean)
+        scale, correlation = correlations(xp, self.scatter[:, : self.scatter.shape[0]])
+        largest = xp.max(xp.sum(xp.abs(correlation), axis=1))
+        noise = relative_rounding(xp, self.rounding, self.weight, scale)
+        return xp.is_positive_definite(correlation - xp.diag(largest / limit + noise * noise))
+
+
+def pooled(weight: float, mean: Array, more: float, its_mean: Array) -> tuple[float, Array, Array]:
+    """Two groups' total weight and mean, and the vector whose square their distance adds."""
+    total = weight + more
+    gap = its_mean - mean
+    return total, mean + gap * (more / total), gap * (weight * (more / total)) ** 0.5
+
+
+def correlations(xp: Namespace, scatter: Array) -> tuple[Array, Array]:
+    """`scale` and C with `scatter = scale[:, None] * C * scale`; both are 1 for constants."""
+    squares = xp.linalg.diagonal(scatter)
+    constant = xp.astype(squares == 0, scatter.dtype)
+    scale = xp.sqrt(squares + constant)
+    return scale, scatter / scale[:, None] / scale + xp.diag(constant)
+
+
+def relative_rounding(xp: Namespace, rounding: Array, weight: float, scale: Array) -> Array:
+    """`rounding` on columns scaled to unit norm, capped as coarse values may still be exact."""
+    return xp.minimum(rounding * weight**0.5 / scale, 1e-3)
+
+
+def moments(rows: Rows, *, diagonal: bool = False) -> Moments:
+    """The moments of `rows`, in one pass unless the data turns out to need another."""
+    xp, n = rows.xp, rows.n_features
+    stored_eps = xp.eps(xp.float32 if is_single(rows.X) else xp.wide)
+    if rows.nbytes <= _SMALL_BYTES and rows.dtype != xp.wide:
+        rows = rows.but(dtype=xp.wide)
+    seen = impression(rows)
+    shift = seen.offset(xp, 1.0)
+    for retries_left in (2, 1, 0):
+        offset, scatter = _moments_about(rows.but(shift=shift), diagonal)
+        mean = offset if shift is None else xp.concat([offset[:n] + shift, offset[n:]])
+        variance = _diagonal(xp, scatter) / rows.total_weight
+        is_wide = rows.dtype == xp.wide
+        if is_wide:
+            rows.require_finite(variance)
+        # A shift far from the mean cancels digits; float32 squares overflow and underflow.
+        sound = offset[:n] ** 2 <= 4 * variance
+        if not is_wide:
+            sound = sound & (variance < 1e30) & ((variance > 1e-30) | (seen.spread == 0))
+        if not retries_left or xp.all(sound):
+            break
+        rows, shift = rows.but(dtype=xp.wide), mean[:n] if xp.all_finite(mean) else None
+    if not retries_left:  # Still no spread to set the offset against: the column is constant.
+        varies = xp.astype(sound, xp.wide)
+        variance = variance * varies
+        columns = xp.concat([varies, xp.ones(mean.shape[0] - n, dtype=xp.wide)])
+        scatter = scatter * (varies if diagonal else varies[:, None] * columns)
+    # A wild row is rounded coarsely, but that says nothing about the other rows.
+    size = xp.minimum(xp.sqrt(variance + mean[:n] ** 2), 30 * (xp.abs(seen.median) + seen.spread))
+    return Moments(rows.total_weight, mean, scatter, 4 * stored_eps * size, xp.eps(rows.dtype))
+
+
+def precise_moments(rows: Rows) -> Moments:
+    """Full moments whose weakest direction is sound: float32 is repeated in float64 if need be."""
+    xp = rows.xp
+    found = moments(rows)
+    if found.eps > xp.eps(xp.wide) and not found.is_conditioned(SINGLE_CONDITION):
+        return moments(rows.but(dtype=xp.wide))
+    return found
+
+
+def centred_targets(rows: Rows) -> tuple[Rows, Array]:
+    """The rows with each target's mean taken off, before a cast could lose it, and those means."""
+    xp = rows.xp
+    y = xp.cast(rows.y, xp.wide)
+    level = rows.average(y)
+    return rows.but(y=y - level), level
+
+
+def _moments_about(rows: Rows, diagonal: bool) -> tuple[Array, Array]:
+    """The mean, as seen from the rows' shift, and the scatter."""
+    xp, n, weight = rows.xp, rows.n_features, rows.total_weight
+    level = None
+    if rows.y is not None:
+        rows, level = centred_targets(rows)
+    # A block's n × n product must be merged, so it should have many more rows than that.
+    copies = n if diagonal or rows.weight is not None or rows.dtype != xp.wide else 0
+    at_least = 1 if diagonal else min(max(8 * n, (1 << 20) // n), max(rows.n_rows // 32, 1024))
+    sums = rows.sum(partial(_block_sums, xp, diagonal), scratch=copies, at_least=at_least)
+    offset = sums[0] / weight
+    if diagonal:
+        return offset, sums[1] - sums[0] * offset
+    scatter = sums[1] - sums[0][:, None] * offset
+    if level is None:
+        return offset, scatter
+    y_offset = sums[3] / weight
+    cross = sums[2] - sums[0][:, None] * y_offset
+    return xp.concat([offset, level + y_offset]), xp.concat([scatter, cross], axis=1)
+
+
+def _block_sums(xp: Namespace, diagonal: bool, block: Block) -> tuple[Array, ...]:
+    """Σwx and Σwxxᵀ, then Σwxyᵀ and Σwy if there are targets."""
+    X, y, weight = block.X, block.y, block.weight
+
+    def total(values: Array) -> Array:
+        return xp.sum(values, axis=0) if weight is None else xp.matmul(weight, values)
+
+    if diagonal:
+        sums = [total(X), total(X * X)]
+    else:
+        scaled = X if weight is None else X * xp.sqrt(weight)[:, None]
+        sums = [total(X), xp.matmul(scaled.T, scaled)]
+    if y is not None:
+        sums += [xp.matmul(X.T, y if weight is None else y * weight[:, None]), total(y)]
+    return tuple(xp.cast(part, xp.wide) for part in sums)
+
+
+def _diagonal(xp: Namespace, scatter: Array) -> Array:
+    return scatter if scatter.ndim == 1 else xp.linalg.diagonal(scatter)

@@ -1,0 +1,8 @@
+"""The formulas themselves, for people who bring their own optimiser.
+
+Each function returns `(cost, gradient)` on the backend that holds X.
+"""
+
+from xpml.objectives.public import linear, logistic, softmax
+
+__all__ = ["linear", "logistic", "softmax"]

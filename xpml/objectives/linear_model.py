@@ -1,0 +1,57 @@
+"""The cost and gradient of any loss on the logits θ₀ + Xθ'."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from xpml.backend import Array, Namespace
+from xpml.data.rows import Block, Rows
+from xpml.objectives.losses import Loss
+
+#: Temporary floats for each logit while a loss is evaluated.
+SCRATCH_PER_LOGIT = 6
+
+
+def logits(xp: Namespace, theta: Array, X: Array) -> Array:
+    """θ₀ + Xθ' for θ of shape (1 + features, outputs)."""
+    return xp.matmul(X, theta[1:, :]) + theta[0, :]
+
+
+def block_terms(xp: Namespace, loss: Loss, theta: Array, block: Block) -> tuple[Array, Array]:
+    """A block's summed losses, and their gradient."""
+    losses, residual = loss.evaluate(xp, logits(xp, theta, block.X), block.y)
+    if block.weight is not None:
+        losses, residual = losses * block.weight[:, None], residual * block.weight[:, None]
+    gradient = xp.concat([xp.sum(residual, axis=0)[None, :], xp.matmul(block.X.T, residual)])
+    return xp.cast(xp.sum(losses, axis=0), xp.wide), xp.cast(gradient, xp.wide)
+
+
+@dataclass(frozen=True)
+class LinearObjective:
+    """(Σ loss + λ‖θ'‖² / 2) / m over some rows. Without `intercept`, θ₀ gets no gradient."""
+
+    rows: Rows
+    loss: Loss
+    l2: float
+    intercept: bool = True
+
+    def __call__(self, theta: Array) -> tuple[Array, Array]:
+        """The cost of each independent column of θ, or one for them all, and the gradient."""
+        rows, xp = self.rows, self.rows.xp
+        costs, gradient = rows.sum(
+            partial(block_terms, xp, self.loss, xp.cast(theta, rows.dtype)),
+            scratch=SCRATCH_PER_LOGIT * theta.shape[1],
+            at_least=self.least_block_rows,
+        )
+        if self.l2:
+            slopes = theta[1:, :]
+            squares = xp.sum(slopes * slopes, axis=None if self.loss.couples_outputs else 0)
+            costs = costs + self.l2 / 2 * squares
+            gradient[1:, :] += self.l2 * slopes
+        if not self.intercept:
+            gradient[0, :] = 0.0
+        return costs / rows.total_weight, gradient / rows.total_weight
+
+    @property
+    def least_block_rows(self) -> int:
+        """A block should outweigh the gradient that it adds to the total."""
+        return min(16 * self.rows.n_outputs + 48, 512)

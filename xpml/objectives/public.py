@@ -1,0 +1,86 @@
+"""The costs as plain functions of arrays. They run the code that trains the estimators."""
+
+from typing import Any
+
+from xpml.backend import Array, move, namespace_of
+from xpml.data import settings
+from xpml.data.arrays import as_numbers, read_targets, require_finite, working_dtype
+from xpml.data.rows import Rows
+from xpml.data.tables import read_table
+from xpml.objectives.linear_model import LinearObjective
+from xpml.objectives.losses import LOGISTIC, SOFTMAX, SQUARED, Loss
+
+
+def linear(theta: Any, X: Any, y: Any, l2: float = 0) -> tuple[Array, Array]:
+    """The least-squares cost (‖Xθ − y‖² + λ‖θ'‖²) / 2m and its gradient.
+
+    X is (m, n), with no column of ones. `theta` is (1 + n,), intercept first, and y is (m,); or
+    they are (1 + n, k) and (m, k), and the k costs are summed. The cost is a 0-d array and the
+    gradient has the shape of `theta`.
+
+    >>> from xpml import objectives
+    >>> cost, gradient = objectives.linear([0.0, 1.0], [[1], [2]], [2, 4])
+    >>> float(cost), gradient.tolist()
+    (1.25, [-1.5, -2.5])
+    """
+    return _linear_model(SQUARED, theta, X, y, l2)
+
+
+def logistic(theta: Any, X: Any, y: Any, l2: float = 0) -> tuple[Array, Array]:
+    """The mean cross-entropy of g(Xθ), plus λ‖θ'‖² / 2m, and its gradient.
+
+    Shapes are as in `linear`, and y lies in [0, 1]. With a one-hot y this is one-vs-all.
+
+    >>> from xpml import objectives
+    >>> cost, gradient = objectives.logistic([0.0, 0.0], [[1], [3]], [0, 1])
+    >>> round(float(cost), 3), gradient.tolist()
+    (0.693, [0.0, -0.5])
+    """
+    return _linear_model(LOGISTIC, theta, X, y, l2)
+
+
+def softmax(theta: Any, X: Any, Y: Any, l2: float = 0) -> tuple[Array, Array]:
+    """The cost mean(logsumexp(z) − z_y) + λ‖Θ'‖² / 2m with z = XΘ, and its gradient.
+
+    X is (m, n), `theta` is (1 + n, k) with the intercepts first, and Y is one-hot, (m, k).
+
+    >>> from xpml import objectives
+    >>> cost, gradient = objectives.softmax([[0, 0, 0], [0, 0, 0]], [[1]], [[0, 1, 0]])
+    >>> round(float(cost), 3), gradient.shape
+    (1.099, (2, 3))
+    """
+    return _linear_model(SOFTMAX, theta, X, Y, l2)
+
+
+def _linear_model(loss: Loss, theta: Any, X: Any, y: Any, l2: float) -> tuple[Array, Array]:
+    theta = as_numbers(theta, "theta")
+    rows = _rows(loss, X, y, theta)
+    xp, wanted = rows.xp, (1 + rows.n_features, rows.n_outputs)
+    if tuple(theta.shape) != wanted and (*theta.shape, 1) != wanted:
+        raise ValueError(
+            f"theta has shape {tuple(theta.shape)}, but X and y call for "
+            f"{wanted if wanted[1] > 1 else wanted[:1]}: the intercept first, and no column of "
+            "ones in X."
+        )
+    with xp.active():
+        columns = xp.reshape(xp.cast(move(theta, xp), xp.wide), wanted)
+        costs, gradient = LinearObjective(rows, loss, settings.number("l2", l2))(columns)
+        if not xp.all_finite(gradient):  # An overflow is left for the caller's optimiser to see.
+            require_finite(theta, "theta")
+            rows.locate_missing()
+        gradient = xp.reshape(xp.cast(gradient, rows.dtype), tuple(theta.shape))
+        return xp.cast(xp.sum(costs), rows.dtype), gradient
+
+
+def _rows(loss: Loss, X: Any, y: Any, *parameters: Array) -> Rows:
+    """X and y as rows on X's device, with y checked against what the loss can take."""
+    X, names = read_table(X)
+    xp, name = namespace_of(X), "Y" if loss is SOFTMAX else "y"
+    with xp.active():
+        y = read_targets(y, xp, X.shape[0], name)
+        y = xp.reshape(xp.cast(y, xp.wide), (X.shape[0], -1))
+        if loss is not SQUARED and xp.any((y < 0) | (y > 1)):
+            raise ValueError(f"{name} must lie between 0 and 1: pass 0/1 or one-hot labels.")
+        if loss is SOFTMAX and xp.any(xp.abs(xp.sum(y, axis=1) - 1) > 1e-4):
+            raise ValueError("Each row of Y must sum to 1: pass one-hot labels.")
+    return Rows(xp, X, working_dtype(xp, None, X, *parameters), names, y=y)

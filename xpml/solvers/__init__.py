@@ -1,0 +1,1 @@
+"""Numerical methods, one to a file. They know rows and objectives, but no estimator or label."""

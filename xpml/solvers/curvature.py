@@ -1,0 +1,138 @@
+"""The geometry of a linear model's cost, for L-BFGS: which Hessian to buy, and when to stop."""
+
+import math
+
+from xpml.backend import Array
+from xpml.data.rows import Block, Rows
+from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
+from xpml.objectives.losses import SQUARED
+from xpml.solvers.hessian import Hessians
+from xpml.solvers.lbfgs import Geometry
+from xpml.solvers.monitor import Monitor
+from xpml.solvers.sampling import Form, sample_size
+
+_FIRST_BUDGET = 40  # The passes over X that a Hessian may cost before the fit has proved hard.
+_TAIL_STEPS = 25  # Enough to get past one wild value; a longer tail has no end.
+
+
+def price(rows: Rows, form: Form) -> float:
+    """What a dense Hessian costs, in gradient passes; infinite if it would not fit in memory."""
+    n, k = 1 + rows.n_features, rows.n_outputs
+    width, count = (n * k, 1) if form is Form.JOINT else (n, k if form is Form.EACH else 1)
+    stored = 8 * count * width**2
+    if stored > (2 << 30 if form is Form.SHARED or k == 1 else max(rows.nbytes // 32, 64 << 20)):
+        return math.inf
+    one_pass = rows.n_rows * (n * (40 + 6 * k) + 800 * k) + 1e7
+    return 1 + count * (sample_size(rows, form) * width**2 + 3 * width**3 + 3e6) / one_pass
+
+
+class Curvature(Geometry):
+    """Works on x = θᵀ: a row for each output, or all of them in one row for softmax."""
+
+    is_convex = True
+
+    def __init__(self, objective: LinearObjective, monitor: Monitor, floors: list[float]) -> None:
+        super().__init__(floors)
+        self.objective, self.rows, self.xp = objective, objective.rows, objective.rows.xp
+        self.is_singular = False
+        #: For each problem without an optimum, a good point from before its weights ran away.
+        self.unbounded: dict[int, Array] = {}
+        self._monitor = monitor
+        self._hessians = Hessians(objective)
+        self._k, self._is_coupled = self.rows.n_outputs, objective.loss.couples_outputs
+        self._tails: dict[int, tuple[Array, float, int]] = {}
+        forms = [Form.JOINT] * self._is_coupled + [Form.EACH, Form.SHARED]
+        forms = (
+            [Form.EACH] if self._k == 1 else [Form.SHARED] if objective.loss is SQUARED else forms
+        )
+        self._prices = {form: price(self.rows, form) for form in forms}
+
+    def theta(self, x: Array) -> Array:
+        """x in the objective's layout."""
+        return self.xp.reshape(x, (self._k, -1)).T
+
+    def packed(self, theta: Array) -> Array:
+        """The inverse of `theta`."""
+        return self.xp.reshape(theta.T, (1, -1)) if self._is_coupled else theta.T
+
+    def evaluate(self, x: Array) -> tuple[Array, Array]:
+        """The costs and the gradient."""
+        costs, gradient = self.objective(self.theta(x))
+        return costs, self.packed(gradient)
+
+    def refresh(self, x: Array, is_open: list[bool]) -> None:
+        # Rent, then buy: a dearer Hessian is taken once the steps so far have cost as much.
+        steps = self._monitor.n_iter
+        affordable = [form for form, cost in self._prices.items() if cost <= _FIRST_BUDGET + steps]
+        form = affordable[0] if affordable else Form.DIAGONAL
+        if steps == 0 and Form.SHARED in affordable and self._prices[form] > 5:
+            form = Form.SHARED  # At the start all rows have the same curvature.
+        self._apply, self.is_singular = self._hessians.inverse(self.theta(x), form, is_open)
+
+        is_squared = self.objective.loss is SQUARED
+        is_whole = form is (Form.JOINT if self._is_coupled else Form.EACH)
+        if form is Form.DIAGONAL:
+            self.patience, self.lifetime = 10, 10
+        elif is_squared:
+            self.patience, self.lifetime = 0, math.inf
+        else:
+            self.patience = 0 if is_whole else 3
+            self.lifetime = (
+                1 if is_whole and self._prices[form] < 3 else 3 + self._prices[form] // 8
+            )
+            if is_whole and self.rows.nbytes > 1 << 22:
+                self.lifetime = max(self.lifetime, 3)
+
+    def solve(self, gradient: Array) -> Array:
+        if not self._is_coupled:
+            return self._apply(gradient)
+        # Softmax ignores what all classes share, so steps keep their sum at zero.
+        xp, k = self.xp, self._k
+        by_class = xp.reshape(gradient, (k, -1))
+        step = self._apply(by_class)
+        return xp.reshape(step - xp.sum(step, axis=0) / k, (1, -1))
+
+    def confirms(self, x: Array, step: Array, costs: list[float], ask: list[bool]) -> list[bool]:
+        if self.objective.loss is SQUARED:
+            return ask
+        is_local = self._is_local(self.theta(x), self.theta(step), ask)
+        if self.objective.l2:
+            return [asked and local for asked, local in zip(ask, is_local, strict=True)]
+        return [asked and self._ends(i, x, costs[i], is_local[i]) for i, asked in enumerate(ask)]
+
+    def _ends(self, i: int, x: Array, cost: float, is_local: bool) -> bool:
+        """Without a penalty, a flat tail ends either at an optimum or nowhere."""
+        start, its_cost, steps = self._tails.get(i, (x[i, :], cost, 0))
+        if its_cost - cost > 10 * self._monitor.tol * cost:
+            start, its_cost, steps = x[i, :], cost, 0
+        self._tails[i] = start, its_cost, steps + 1
+        is_separated = cost < 1e5 * self.floors[i]  # Less than one misclassified row would cost.
+        if is_separated or steps == _TAIL_STEPS or (is_local and steps and self.is_singular):
+            self.unbounded[i] = start
+        return is_local or i in self.unbounded
+
+    def _is_local(self, theta: Array, step: Array, ask: list[bool]) -> list[bool]:
+        """Whether the Hessian stays much the same over the step, so that its forecast holds.
+
+        A row's curvature changes by up to e^|Δz|. That must be small along the step, and in every
+        column, where one wild value could otherwise hide how far its weight has yet to go.
+        """
+        xp, rows, l2 = self.xp, self.rows, self.objective.l2
+        reach = self._hessians.sampler.reach(step)
+        reach = [max(reach)] if self._is_coupled else reach
+        if all(far < 0.1 for far, asked in zip(reach, ask, strict=True) if asked):
+            return ask
+        both = xp.cast(xp.concat([theta, step], axis=1), rows.dtype)
+
+        def excess(block: Block) -> Array:
+            z = logits(xp, both, block.X)
+            c, moved = self.objective.loss.curvature(xp, z[:, : self._k]), xp.abs(z[:, self._k :])
+            c = c if block.weight is None else c * block.weight[:, None]
+            along = xp.sum(c * moved * moved * (moved - 0.1), axis=0)
+            by_column = xp.matmul((block.X * block.X).T, c * (xp.minimum(moved, 1.0) - 0.1))
+            return xp.cast(xp.concat([along[None, :], by_column]), xp.wide)
+
+        total = rows.sum(excess, scratch=rows.n_features + 2 * SCRATCH_PER_LOGIT * self._k)
+        along = total[0, :] - 0.1 * l2 * xp.sum(step[1:, :] ** 2, axis=0)
+        worst = xp.floats(xp.maximum(along, xp.max(total[1:, :], axis=0) - 0.1 * l2))
+        return [not value > 0 for value in ([max(worst)] if self._is_coupled else worst)]

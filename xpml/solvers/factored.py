@@ -1,0 +1,85 @@
+"""Moments kept as a square root of the scatter, which loses no digits to ill conditioning."""
+
+from dataclasses import dataclass
+
+from xpml.backend import Array, Namespace, namespace_of
+from xpml.data.rows import Block, Rows
+from xpml.moments import DOUBLE_CONDITION, Moments, moments, pooled, precise_moments
+from xpml.solvers.gram_root import gram_root
+
+
+@dataclass(frozen=True)
+class Factored:
+    """`Moments` of n features and k targets, with `scatter = root[:, :n].T @ root`."""
+
+    weight: float
+    mean: Array
+    root: Array  # (at most n, n + k)
+    rounding: Array
+
+    def __add__(self, other: "Factored") -> "Factored":
+        xp = namespace_of(self.mean)
+        weight, mean, gap = pooled(self.weight, self.mean, other.weight, other.mean)
+        root = self._compressed(xp, [self.root, other.root, gap[None, :]])
+        return Factored(weight, mean, root, xp.maximum(self.rounding, other.rounding))
+
+    def about_origin(self) -> "Factored":
+        """The uncentred summary, for a model without an intercept."""
+        xp = namespace_of(self.mean)
+        root = self._compressed(xp, [self.weight**0.5 * self.mean[None, :], self.root])
+        return Factored(self.weight, xp.zeros_like(self.mean), root, self.rounding)
+
+    def squared(self) -> Moments:
+        """The plain moments."""
+        xp, n = namespace_of(self.mean), self.rounding.shape[0]
+        scatter = xp.matmul(self.root[:, :n].T, self.root)
+        return Moments(self.weight, self.mean, scatter, self.rounding, xp.eps(xp.wide))
+
+    def _compressed(self, xp: Namespace, parts: list[Array]) -> Array:
+        root = xp.qr_triangle(xp.concat(parts))
+        return root[: min(root.shape[0], self.rounding.shape[0]), :]
+
+
+def factored(summary: Moments | Factored, rows: Rows | None = None) -> Factored:
+    """The summary in root form. Ill-conditioned moments need the `rows` that they came from."""
+    if isinstance(summary, Factored):
+        return summary
+    xp, n = namespace_of(summary.mean), summary.rounding.shape[0]
+    varies = xp.astype(summary.squares > 0, xp.wide)
+
+    def centred(block: Block) -> tuple[Array, Array | None]:
+        y = None if block.y is None else block.y - summary.mean[n:]
+        if block.weight is None:
+            return block.X, y
+        root_weight = xp.sqrt(block.weight)[:, None]
+        return block.X * (root_weight * varies), None if y is None else y * root_weight
+
+    source = (rows.but(dtype=xp.wide, shift=summary.mean[:n]), centred) if rows else None
+    root = gram_root(xp, summary.scatter, source)
+    return Factored(summary.weight, summary.mean, root, summary.rounding)
+
+
+def summarise(rows: Rows) -> Moments | Factored:
+    """The cheapest summary from which least squares can be solved to full accuracy."""
+    xp, n = rows.xp, rows.n_features
+    if rows.n_rows <= n:
+        return _few_rows(rows.but(dtype=xp.wide))
+    found = precise_moments(rows)
+    if found.eps > xp.eps(xp.wide) or found.is_conditioned(DOUBLE_CONDITION):
+        return found
+    return factored(found, rows)
+
+
+def _few_rows(rows: Rows) -> Factored:
+    """Rows that are fewer than their features are their own root, once centred."""
+    xp = rows.xp
+    features = moments(rows.but(y=None), diagonal=True)
+    block = rows.but(shift=features.mean).block(0, rows.n_rows)
+    ones = xp.ones((rows.n_rows, 1), dtype=xp.wide)
+    joint = xp.concat([ones, block.X] if block.y is None else [ones, block.X, block.y], axis=1)
+    if block.weight is not None:
+        joint = joint * xp.sqrt(block.weight)[:, None]
+    # Eliminating the column of ones is centring; its row of R holds the means.
+    R = xp.qr_triangle(joint)
+    mean = xp.concat([features.mean, (R[0, 1:] / R[0, 0])[rows.n_features :]])
+    return Factored(features.weight, mean, R[1:, 1:], features.rounding)

@@ -1,0 +1,116 @@
+"""Estimates of a linear model's inverse Hessian, from exact and dear to rough and cheap."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from xpml.backend import Array
+from xpml.data.rows import Block
+from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
+from xpml.solvers.sampling import Form, Sampler
+
+_TINY = 1e-290
+
+
+class Inverse(NamedTuple):
+    """`apply` multiplies a gradient of shape (outputs, 1 + features) by the inverse Hessian."""
+
+    apply: Callable[[Array], Array]
+    is_singular: bool = False
+
+
+class Hessians:
+    """Measures and inverts the Hessian of one objective, at any θ."""
+
+    def __init__(self, objective: LinearObjective) -> None:
+        rows, xp = objective.rows, objective.rows.xp
+        self.objective, self.rows, self.xp = objective, rows, xp
+        self.sampler = Sampler(objective)
+        # Directions flatter than this, on scaled columns, drown in the gradient's rounding.
+        self._damping = 1e-7 if rows.dtype == xp.float32 else 1e-12
+        self._penalty = xp.full(1 + rows.n_features, objective.l2, dtype=xp.wide)
+        self._penalty[0] = 0.0 if objective.intercept else 1.0  # An absent θ₀ is no flat direction.
+        self._latest: dict[int, tuple[Array, float]] = {}
+
+    def inverse(self, theta: Array, form: Form, is_open: list[bool]) -> Inverse:
+        """The inverse Hessian at θ. Outputs that are not open may keep an older one."""
+        xp, k = self.xp, theta.shape[1]
+        theta = xp.cast(theta, self.rows.dtype)
+        if form is Form.DIAGONAL:
+            return self._diagonal(theta)
+        outputs = list(range(k if form is Form.EACH else 1))
+        if len(outputs) == len(self._latest) == len(is_open):
+            outputs = [output for output in outputs if is_open[output]]
+        else:
+            self._latest = {}
+        totals, grams = self.sampler.grams(theta, form, outputs)
+        if form is Form.JOINT:
+            hessians = [self._joint(grams[0], k)]
+        else:
+            hessians = [gram + xp.diag(self._penalty) for gram in grams]
+        self._latest.update(zip(outputs, xp.each(self._invert, hessians), strict=True))
+        inverses = [inverse for inverse, _ in self._latest.values()]
+        relative = None
+        if form is Form.SHARED:
+            relative = xp.minimum(xp.mean(totals) / xp.maximum(totals, _TINY), 1e6)[:, None]
+
+        def apply(gradient: Array) -> Array:
+            # From the left, as that is the side on which a computed inverse is accurate.
+            if relative is not None:
+                return relative * xp.matmul(gradient, inverses[0])
+            if len(inverses) > 1:
+                return xp.stack([xp.matmul(gradient[i, :], one) for i, one in enumerate(inverses)])
+            return xp.reshape(xp.matmul(xp.reshape(gradient, (-1,)), inverses[0]), gradient.shape)
+
+        return Inverse(
+            apply, any(worst > 0.01 / self._damping for _, worst in self._latest.values())
+        )
+
+    def _invert(self, hessian: Array) -> tuple[Array, float]:
+        """The inverse of hessian / m, and the largest variance inflation among its columns."""
+        xp = self.xp
+        squares = xp.linalg.diagonal(hessian)
+        self.rows.require_finite(squares)
+        unscale = xp.where(squares > _TINY, squares**-0.5, 0.0)
+        unscale = unscale[:, None] * unscale
+        damping = self._damping * xp.eye(hessian.shape[0], dtype=xp.wide)
+        inverse = xp.linalg.inv(hessian * unscale + damping)
+        inflation = float(xp.max(xp.linalg.diagonal(inverse)))
+        return inverse * (unscale * self.rows.total_weight), inflation
+
+    def _joint(self, gram: Array, k: int) -> Array:
+        """The softmax Hessian from Σ ppᵀ ⊗ xxᵀ, without the cancellation in p - p²."""
+        xp, size = self.xp, gram.shape[0] // k
+        same = xp.eye(k, dtype=xp.wide)[:, None, :, None]
+        between = xp.reshape(gram, (k, size, k, size)) * (1 - same)
+        within = xp.sum(between, axis=2) + xp.diag(self._penalty)
+        # Adding one vector to every class changes nothing; stiffening that keeps H invertible.
+        stiff = xp.diag(xp.min(xp.linalg.diagonal(within), axis=0) / k)[None, :, None, :]
+        return xp.reshape(same * within[:, :, None, :] - between + stiff, gram.shape)
+
+    def _diagonal(self, theta: Array) -> Inverse:
+        """Each column is centred on its curvature-weighted mean, which frees it from θ₀."""
+        xp, rows = self.xp, self.rows
+
+        def sums(block: Block) -> tuple[Array, ...]:
+            c = self.objective.loss.curvature(xp, logits(xp, theta, block.X))
+            c = c if block.weight is None else c * block.weight[:, None]
+            parts = xp.sum(c, axis=0), xp.matmul(block.X.T, c), xp.matmul((block.X * block.X).T, c)
+            return tuple(xp.cast(part, xp.wide) for part in parts)
+
+        scratch = rows.n_features + SCRATCH_PER_LOGIT * theta.shape[1]
+        total, first, second = rows.sum(
+            sums, scratch=scratch, at_least=self.objective.least_block_rows
+        )
+        rows.require_finite(second)
+        total = xp.maximum(total, _TINY)[:, None]
+        mean = first.T / total * float(self.objective.intercept)
+        squares = xp.maximum(second.T - first.T * mean, 100 * self._damping * second.T)
+        squares = squares + self.objective.l2
+        inverse = xp.where(squares > _TINY, rows.total_weight / squares, 0.0)
+
+        def apply(gradient: Array) -> Array:
+            slopes = inverse * (gradient[:, 1:] - mean * gradient[:, :1])
+            level = gradient[:, :1] * (rows.total_weight / total)
+            return xp.concat([level - xp.vecdot(mean, slopes)[:, None], slopes], axis=1)
+
+        return Inverse(apply)

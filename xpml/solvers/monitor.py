@@ -1,0 +1,83 @@
+"""What every iterative solver reports to: the step budget, the history, the bar, the callback."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from xpml.data import settings
+from xpml.exceptions import ConvergenceWarning, warn
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a callback receives after each step. If it returns `True`, the fit ends there."""
+
+    n_iter: int
+    cost: float
+    _parameters: Callable[[], Any] = field(repr=False)
+
+    @property
+    def theta(self) -> Any:
+        """The current parameters, in the layout of `xpml.objectives`."""
+        return self._parameters()
+
+
+class Monitor:
+    """Counts a solver's steps. Use it as a context, which closes the bar and warns at the end."""
+
+    def __init__(
+        self,
+        max_iter: int,
+        tol: float,
+        verbose: bool = False,
+        callback: Callable[[Progress], object] | None = None,
+    ) -> None:
+        if not (callback is None or callable(callback)):
+            raise TypeError(f"callback must be a function or None, not {callback!r}.")
+        self.max_iter = settings.integer("max_iter", max_iter)
+        self.tol = settings.number("tol", tol)
+        self.history: list[float] = []
+        self.converged = False
+        self.interrupted = False
+        #: Why the solver gave up, and what to do about it.
+        self.complaint: str | None = None
+        self._callback = callback
+        self._verbose = verbose
+        self._bar: Any = None
+
+    def __enter__(self) -> Self:
+        if self._verbose:
+            from tqdm.auto import tqdm
+
+            self._bar = tqdm(total=self.max_iter, unit="step")
+        return self
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        if self._bar is not None:
+            if self.converged:
+                self._bar.total = self.n_iter
+            self._bar.close()
+        if error is None and self.tol and not (self.converged or self.interrupted):
+            complaint = self.complaint or (
+                f"Stopped after max_iter={self.max_iter} steps, short of tol={self.tol:g}: "
+                "raise max_iter or tol."
+            )
+            warn(complaint, ConvergenceWarning)
+
+    @property
+    def n_iter(self) -> int:
+        return len(self.history)
+
+    def allows_step(self, limit: float = math.inf) -> bool:
+        """Whether to go on, within `max_iter` and an optional `limit` of the solver's own."""
+        return not self.interrupted and self.n_iter < min(self.max_iter, limit)
+
+    def record(self, cost: float, parameters: Callable[[], Any]) -> None:
+        """Note a finished step. `parameters` is only called if the callback asks for them."""
+        self.history.append(cost)
+        if self._bar is not None:
+            self._bar.set_postfix(cost=f"{cost:.6g}", refresh=False)
+            self._bar.update()
+        if self._callback is not None and self._callback(Progress(self.n_iter, cost, parameters)):
+            self.interrupted = True

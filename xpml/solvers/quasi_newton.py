@@ -1,0 +1,109 @@
+"""Fitting a linear model of any loss by L-BFGS, preconditioned with its own Hessian."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from xpml.backend import Array
+from xpml.moments import centred_targets, impression
+from xpml.objectives.linear_model import LinearObjective
+from xpml.objectives.losses import SQUARED
+from xpml.solvers.curvature import Curvature
+from xpml.solvers.lbfgs import lbfgs
+from xpml.solvers.least_squares import without_null_part
+from xpml.solvers.monitor import Monitor
+from xpml.solvers.row_space import RowSpace
+
+Describe = Callable[[Array], Array]
+
+_QUICK_ROW_SPACE = 2048  # With more rows than this, first see whether the diagonal will do.
+
+
+def quasi_newton(objective: LinearObjective, theta: Array, monitor: Monitor) -> Array:
+    """Minimise the objective from θ of shape (1 + features, outputs)."""
+    rows = objective.rows
+    m, n = rows.n_rows, rows.n_features
+    with rows.parallel():
+        if n <= m:
+            return _minimise(objective, theta, monitor, lambda theta: theta)
+        if m > _QUICK_ROW_SPACE:
+            price = m / 30 + m * m / (5 * n)
+            theta = _minimise(objective, theta, monitor, lambda theta: theta, price)
+            if monitor.converged or monitor.complaint or not monitor.allows_step():
+                return theta
+        space = RowSpace(rows, centre=objective.intercept)
+        if rows.xp.any(theta[1:, :] != 0):
+            theta = space.project_theta(theta)
+        else:
+            theta = theta[: 1 + max(space.rank, 1), :]
+        reduced = replace(objective, rows=space.rows())
+        return space.lift_theta(_minimise(reduced, theta, monitor, space.lift_theta))
+
+
+def _minimise(
+    objective: LinearObjective,
+    theta: Array,
+    monitor: Monitor,
+    describe: Describe,
+    limit: float = math.inf,
+) -> Array:
+    rows, xp = objective.rows, objective.rows.xp
+    theta, is_singular = _run(objective, theta, monitor, describe, limit)
+    if is_singular and rows.dtype != xp.wide and monitor.allows_step(limit):
+        monitor.complaint = None
+        in_float64 = replace(objective, rows=rows.but(dtype=xp.wide))
+        theta, is_singular = _run(in_float64, theta, monitor, describe, limit)
+    return without_null_part(rows, theta, objective.intercept) if is_singular else theta
+
+
+def _run(
+    objective: LinearObjective, theta: Array, monitor: Monitor, describe: Describe, limit: float
+) -> tuple[Array, bool]:
+    """L-BFGS on data moved near the origin. Returns θ, and whether the Hessian was singular."""
+    rows, xp = objective.rows, objective.rows.xp
+    shift, level = None, 0.0
+    if objective.intercept:
+        shift = impression(rows).offset(xp, 4.0 if rows.dtype == xp.float32 else 300.0)
+        rows = rows if shift is None else rows.but(shift=shift)
+        if objective.loss is SQUARED:
+            rows, level = centred_targets(rows)
+
+    def moved(theta: Array, sign: int) -> Array:
+        change = -level if shift is None else xp.matmul(shift, theta[1:, :]) - level
+        return xp.concat([theta[:1, :] + sign * change, theta[1:, :]])
+
+    objective = replace(objective, rows=rows)
+    curvature = Curvature(objective, monitor, _floors(objective))
+    x = lbfgs(
+        xp,
+        curvature.evaluate,
+        curvature.packed(moved(theta, 1)),
+        curvature,
+        monitor,
+        eps=xp.eps(rows.dtype),
+        describe=lambda x: describe(moved(curvature.theta(x), -1)),
+        limit=limit,
+    )
+    if curvature.unbounded:
+        x = xp.stack([curvature.unbounded.get(i, x[i, :]) for i in range(x.shape[0])])
+        monitor.converged = False
+        monitor.complaint = (
+            "No optimum exists: some or all rows are perfectly separable, so with l2=0 the "
+            "coefficients could grow without limit. The predictions are usable; set l2 > 0 for "
+            "meaningful coefficients."
+        )
+    return moved(curvature.theta(x), -1), curvature.is_singular
+
+
+def _floors(objective: LinearObjective) -> list[float]:
+    """For each problem, a gap that is negligible even where the cost tends to zero."""
+    rows, xp = objective.rows, objective.rows.xp
+    if objective.loss is SQUARED:
+        y = xp.cast(rows.y, xp.wide)
+        return xp.floats((8 * xp.eps(rows.dtype)) ** 2 * rows.average(y * y))
+    floor = 0.0
+    if not objective.l2:
+        weight = rows.weight
+        lightest = 1.0 if weight is None else float(xp.min(xp.where(weight > 0, weight, xp.inf)))
+        floor = 1e-6 * lightest / rows.total_weight
+    return [floor] * (1 if objective.loss.couples_outputs else rows.n_outputs)
