@@ -1,5 +1,6 @@
 """The errors and warnings that xpml raises besides `ValueError` and `TypeError`."""
 
+import contextlib
 import os
 import sys
 import warnings
@@ -23,8 +24,8 @@ class ConvergenceWarning(UserWarning):
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn, pointing at the caller's line outside this package."""
-    package = os.path.dirname(__file__) + os.sep
+    internal = os.path.dirname(__file__) + os.sep, contextlib.__file__
     frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(package):
+    while frame.f_back and frame.f_code.co_filename.startswith(internal):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

@@ -16,7 +16,7 @@ solvers = pytest.mark.parametrize("solver", ["auto", "lbfgs"])
 
 def fit(xp, X, y, weight=None, **settings):
     weight = None if weight is None else xp(weight)
-    return xpml.LinearRegression(**settings).fit(xp(X), xp(y), weight)
+    return xpml.LinearRegression(tol=1e-20, **settings).fit(xp(X), xp(y), weight)
 
 
 @given(
@@ -35,7 +35,7 @@ def test_matches_the_pseudo_inverse(
     X, y = map(xp.rounded, datasets.regression(m, n, targets, seed))
     weight = np.r_[1.0, np.random.default_rng(seed).integers(0, 4, m - 1)] if weighted else None
     model = fit(xp, X, y, weight, l2=l2, fit_intercept=intercept, solver=solver)
-    tolerance = xp.by_width(1e-9 if solver == "auto" else 1e-5, 1e-4)
+    tolerance = xp.by_width(1e-9, 1e-4)
     assert_near(theta_of(model), ridge(X, y, l2, weight, intercept), tolerance)
     assert model.predict(xp(X)).shape == y.shape
 

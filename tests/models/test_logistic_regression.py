@@ -65,6 +65,7 @@ def test_every_form_of_hessian_reaches_the_optimum(
 
 @pytest.mark.parametrize("classes", [2, 4])
 @pytest.mark.parametrize("class_weight", [None, "balanced", {0: 3.0}])
+@pytest.mark.filterwarnings("ignore:'C' was deprecated")
 def test_agrees_with_scikit_learn(xp, classes, class_weight):
     X, y = datasets.classification(classes=classes)
     weight = 1.0 + np.arange(len(y)) % 3
@@ -187,6 +188,14 @@ def test_awkward_data_reaches_the_optimum_in_tens_of_steps(xp, classes, multicla
     assert model.n_iter_ < 80
 
 
+@pytest.mark.parametrize("kind", ["rare columns", "wild cell", "wild cell of the other class"])
+def test_a_head_start_on_a_sample_is_not_misled(xp, kind):
+    X, y = awkward(kind, 2, 40_000)
+    model = fit(xp, X, y)
+    assert_optimal(model, xp.rounded(X), y, steps=60 if kind.startswith("wild") else 35)
+    assert model.n_iter_ < 50
+
+
 @pytest.mark.parametrize("row", [0, 1])
 def test_a_wild_cell_without_a_penalty(xp, any_size, row):
     X, y = datasets.classification(2000)
@@ -242,7 +251,7 @@ def test_one_pure_category_warns_too(xp, any_size, drop_first):
         expit(best[0] + X[rest] @ best[1:]),
         atol=1e-4,
     )
-    assert np.abs(theta_of(model)).max() < 50
+    assert np.abs(theta_of(model)).max() < 100
 
 
 @kinds

@@ -24,11 +24,6 @@ _STAGING_BYTES = 16 << 20
 _UPLOAD_THREADS = 8
 
 
-@cupy.fuse()  # type: ignore[untyped-decorator]
-def _row_squares(X: Array, scale: Array) -> Array:
-    return cupy.sum(X * X * scale, axis=1)
-
-
 class CudaNamespace(Namespace):
     """CuPy on one device."""
 
@@ -121,9 +116,6 @@ class CudaNamespace(Namespace):
 
     def subtract_as(self, X: Array, shift: Array, dtype: DType) -> Array:
         return cupy.subtract(X, shift, dtype=dtype, casting="unsafe")
-
-    def row_squares(self, X: Array, scale: Array) -> Array:
-        return _row_squares(X, scale)
 
     def bincount(self, codes: Array, weights: Array | None, count: int) -> Array:
         return cupy.bincount(codes, weights, count).astype(self.wide)

@@ -24,7 +24,7 @@ class Namespace:
     """
 
     on_gpu = False
-    cache_bytes = 2 << 20
+    cache_bytes = 4 << 20
 
     def __init__(self, library: Any, device: Any) -> None:
         self.library = library
@@ -109,10 +109,6 @@ class Namespace:
     def subtract_as(self, X: Array, shift: Array, dtype: DType) -> Array:
         """`X - shift` in `dtype`, whatever X is stored as."""
         return self.cast(X, dtype) - shift
-
-    def row_squares(self, X: Array, scale: Array) -> Array:
-        """Σⱼ scaleⱼ Xᵢⱼ² for each row i."""
-        return self.matmul(X * X, scale)
 
     def one_hot(self, codes: Array, count: int, dtype: DType) -> Array:
         """A row for each code, with 1 in that column and 0 in the other `count - 1`."""

@@ -32,11 +32,12 @@ class LinearModel(Iterative):
         """Minimise from the last fit if there is one, else from these intercepts and no slopes."""
         rows, xp = objective.rows, objective.rows.xp
         theta = xp.zeros((1 + rows.n_features, rows.n_outputs), dtype=xp.wide)
-        theta[0, :] = xp.asarray(intercepts, dtype=xp.wide)
+        theta[0, :] = xp.asarray(intercepts, dtype=xp.wide) * float(objective.intercept)
         if hasattr(self, "coef_"):
-            theta = self._theta(xp)
-        if not objective.intercept:
-            theta[0, :] = 0.0
+            last = self._theta(xp)
+            last[0, :] *= float(objective.intercept)
+            # On new data the last fit can be so far off that its curvature has vanished.
+            theta = xp.where(objective(last)[0] <= objective(theta)[0], last, theta)
         with self._monitored() as monitor:
             self._keep(quasi_newton(objective, theta, monitor), rows)
 

@@ -12,6 +12,8 @@ from xpml.solvers.monitor import Monitor
 from xpml.solvers.sampling import Form, sample_size
 
 _FIRST_BUDGET = 40  # The passes over X that a Hessian may cost before the fit has proved hard.
+_EASY_STEPS = 9  # After these, samples are drawn with more care.
+_SAME_CURVATURE = 1.5  # A logit that moves this far changes its curvature at most 4.5 times.
 _TAIL_STEPS = 25  # Enough to get past one wild value; a longer tail has no end.
 
 
@@ -40,6 +42,7 @@ class Curvature(Geometry):
         self._monitor = monitor
         self._hessians = Hessians(objective)
         self._k, self._is_coupled = self.rows.n_outputs, objective.loss.couples_outputs
+        self._measured: tuple[Form, Array] | None = None
         self._tails: dict[int, tuple[Array, float, int]] = {}
         forms = [Form.JOINT] * self._is_coupled + [Form.EACH, Form.SHARED]
         forms = (
@@ -60,14 +63,20 @@ class Curvature(Geometry):
         costs, gradient = self.objective(self.theta(x))
         return costs, self.packed(gradient)
 
-    def refresh(self, x: Array, is_open: list[bool]) -> None:
+    def refresh(self, x: Array, is_open: list[bool]) -> bool:
         # Rent, then buy: a dearer Hessian is taken once the steps so far have cost as much.
         steps = self._monitor.n_iter
         affordable = [form for form, cost in self._prices.items() if cost <= _FIRST_BUDGET + steps]
         form = affordable[0] if affordable else Form.DIAGONAL
         if steps == 0 and Form.SHARED in affordable and self._prices[form] > 5:
             form = Form.SHARED  # At the start all rows have the same curvature.
-        self._apply, self.is_singular = self._hessians.inverse(self.theta(x), form, is_open)
+        theta = self.theta(x)
+        if self._still_holds(form, theta, is_open):
+            return False
+        self._measured = form, theta
+        careful = steps > _EASY_STEPS or self._prices.get(form, 0) > 8
+        inverse = self._hessians.inverse(theta, form, is_open, careful)
+        self._apply, self.is_singular = inverse
 
         is_squared = self.objective.loss is SQUARED
         is_whole = form is (Form.JOINT if self._is_coupled else Form.EACH)
@@ -81,7 +90,22 @@ class Curvature(Geometry):
                 1 if is_whole and self._prices[form] < 3 else 3 + self._prices[form] // 8
             )
             if is_whole and self.rows.nbytes > 1 << 22:
-                self.lifetime = max(self.lifetime, 3)
+                self.lifetime = max(self.lifetime, 4)
+        return True
+
+    def _still_holds(self, form: Form, theta: Array, is_open: list[bool]) -> bool:
+        """Whether no logit has moved far since the last Hessian, which is cheaper to find out."""
+        rows, xp = self.rows, self.xp
+        if self._measured is None or self._measured[0] is not form or self.lifetime == 1:
+            return False
+        if form is Form.DIAGONAL or self._monitor.n_iter > _EASY_STEPS + 10 * self._prices[form]:
+            return False
+        moved = theta - self._measured[1]
+        moved = xp.cast(moved * xp.asarray(is_open, dtype=xp.wide), rows.dtype)
+        farthest = rows.sum(
+            lambda block: [xp.max(xp.abs(logits(xp, moved, block.X)))], scratch=2 * self._k
+        )
+        return bool(xp.max(xp.stack(farthest)) < _SAME_CURVATURE)
 
     def solve(self, gradient: Array) -> Array:
         if not self._is_coupled:
@@ -126,8 +150,8 @@ class Curvature(Geometry):
 
         def excess(block: Block) -> Array:
             z = logits(xp, both, block.X)
-            c, moved = self.objective.loss.curvature(xp, z[:, : self._k]), xp.abs(z[:, self._k :])
-            c = c if block.weight is None else c * block.weight[:, None]
+            c = self._hessians.sampler.curvature(z[:, : self._k], block)
+            moved = xp.abs(z[:, self._k :])
             along = xp.sum(c * moved * moved * (moved - 0.1), axis=0)
             by_column = xp.matmul((block.X * block.X).T, c * (xp.minimum(moved, 1.0) - 0.1))
             return xp.cast(xp.concat([along[None, :], by_column]), xp.wide)

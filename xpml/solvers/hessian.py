@@ -4,8 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from xpml.backend import Array
-from xpml.data.rows import Block
-from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
+from xpml.objectives.linear_model import LinearObjective
 from xpml.solvers.sampling import Form, Sampler
 
 _TINY = 1e-290
@@ -31,7 +30,7 @@ class Hessians:
         self._penalty[0] = 0.0 if objective.intercept else 1.0  # An absent θ₀ is no flat direction.
         self._latest: dict[int, tuple[Array, float]] = {}
 
-    def inverse(self, theta: Array, form: Form, is_open: list[bool]) -> Inverse:
+    def inverse(self, theta: Array, form: Form, is_open: list[bool], careful: bool) -> Inverse:
         """The inverse Hessian at θ. Outputs that are not open may keep an older one."""
         xp, k = self.xp, theta.shape[1]
         theta = xp.cast(theta, self.rows.dtype)
@@ -42,16 +41,22 @@ class Hessians:
             outputs = [output for output in outputs if is_open[output]]
         else:
             self._latest = {}
-        totals, grams = self.sampler.grams(theta, form, outputs)
+        exact, grams = self.sampler.grams(theta, form, outputs, careful)
         if form is Form.JOINT:
             hessians = [self._joint(grams[0], k)]
         else:
             hessians = [gram + xp.diag(self._penalty) for gram in grams]
+        relative = None
+        if exact is not None:
+            wanted = [exact[:, output] for output in outputs]
+            if form is Form.JOINT:
+                wanted = [xp.reshape(exact.T, (-1,))]
+            if form is Form.SHARED:
+                wanted = [xp.mean(exact, axis=1)]
+                relative = xp.minimum(wanted[0][0] / xp.maximum(exact[0, :], _TINY), 1e6)[:, None]
+            hessians = list(map(self._patched, hessians, wanted))
         self._latest.update(zip(outputs, xp.each(self._invert, hessians), strict=True))
         inverses = [inverse for inverse, _ in self._latest.values()]
-        relative = None
-        if form is Form.SHARED:
-            relative = xp.minimum(xp.mean(totals) / xp.maximum(totals, _TINY), 1e6)[:, None]
 
         def apply(gradient: Array) -> Array:
             # From the left, as that is the side on which a computed inverse is accurate.
@@ -64,6 +69,15 @@ class Hessians:
         return Inverse(
             apply, any(worst > 0.01 / self._damping for _, worst in self._latest.values())
         )
+
+    def _patched(self, hessian: Array, diagonal: Array) -> Array:
+        """Restore the curvature of any column that the sample has largely missed."""
+        xp, found = self.xp, self.xp.linalg.diagonal(hessian)
+        if not self.objective.intercept:
+            diagonal = xp.where(
+                xp.arange(found.shape[0]) % self._penalty.shape[0] > 0, diagonal, 0.0
+            )
+        return hessian + xp.diag(xp.where(2 * found < diagonal, diagonal - found, 0.0))
 
     def _invert(self, hessian: Array) -> tuple[Array, float]:
         """The inverse of hessian / m, and the largest variance inflation among its columns."""
@@ -90,21 +104,10 @@ class Hessians:
     def _diagonal(self, theta: Array) -> Inverse:
         """Each column is centred on its curvature-weighted mean, which frees it from θ₀."""
         xp, rows = self.xp, self.rows
-
-        def sums(block: Block) -> tuple[Array, ...]:
-            c = self.objective.loss.curvature(xp, logits(xp, theta, block.X))
-            c = c if block.weight is None else c * block.weight[:, None]
-            parts = xp.sum(c, axis=0), xp.matmul(block.X.T, c), xp.matmul((block.X * block.X).T, c)
-            return tuple(xp.cast(part, xp.wide) for part in parts)
-
-        scratch = rows.n_features + SCRATCH_PER_LOGIT * theta.shape[1]
-        total, first, second = rows.sum(
-            sums, scratch=scratch, at_least=self.objective.least_block_rows
-        )
-        rows.require_finite(second)
-        total = xp.maximum(total, _TINY)[:, None]
-        mean = first.T / total * float(self.objective.intercept)
-        squares = xp.maximum(second.T - first.T * mean, 100 * self._damping * second.T)
+        first, second = (self.sampler.exact_sums(theta, power).T for power in (1, 2))
+        total, first, second = xp.maximum(first[:, :1], _TINY), first[:, 1:], second[:, 1:]
+        mean = first / total * float(self.objective.intercept)
+        squares = xp.maximum(second - first * mean, 100 * self._damping * second)
         squares = squares + self.objective.l2
         inverse = xp.where(squares > _TINY, rows.total_weight / squares, 0.0)
 

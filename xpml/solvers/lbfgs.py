@@ -29,8 +29,9 @@ class Geometry:
         #: For each problem, a gap that counts as closed even if the cost itself is near zero.
         self.floors = floors
 
-    def refresh(self, x: Array, is_open: list[bool]) -> None:
-        """Measure the curvature at x, for the problems that are still open."""
+    def refresh(self, x: Array, is_open: list[bool]) -> bool:
+        """Make `solve` hold at x for the problems that are still open; say whether it changed."""
+        return False
 
     def solve(self, gradient: Array) -> Array:
         """An estimate of the inverse Hessian times `gradient`."""
@@ -96,13 +97,14 @@ def lbfgs(
     eps: float,
     describe: Callable[[Array], Any],
     limit: float = math.inf,
+    known: tuple[Array, Array] | None = None,
 ) -> Array:
     """Minimise each cost of `fun(x) -> (costs, gradient)` over its row of x.
 
     `eps` is the precision that `fun` computes in, `describe` turns x into what a callback should
-    see, and `limit` is a step count at which to hand back control early.
+    see, and `limit` is a step count at which to hand back control early. `known` is `fun(x)`.
     """
-    costs, gradient = fun(x)
+    costs, gradient = known or fun(x)
     point = _Point(x, xp.floats(costs), gradient)
     recent = deque([point.costs], maxlen=32)
     is_open = [True] * x.shape[0]
@@ -111,9 +113,9 @@ def lbfgs(
     age, is_stale, is_stuck = 0, True, False
     while monitor.allows_step(limit) and any(is_open):
         if is_stale or age >= geometry.lifetime:
-            geometry.refresh(point.x, is_open)
+            if geometry.refresh(point.x, is_open) and not geometry.patience:
+                pairs = None
             age, is_stale = 0, False
-            pairs = pairs if geometry.patience else None
         solve = geometry.solve
         step = -(pairs.times(point.gradient, solve) if pairs else solve(point.gradient))
         slopes = xp.floats(xp.vecdot(point.gradient, step))
@@ -136,9 +138,13 @@ def lbfgs(
 
         searches = []
         for i, (cost, slope) in enumerate(zip(point.costs, slopes, strict=True)):
-            # A small gain that is not believed comes from a long, flat tail: follow it further.
+            # Newton steps fall short on exponential tails, so search further after a refresh, and
+            # much further where a small gain was not believed.
             is_tail = is_fresh and is_near[i] and not is_last[i] and not geometry.patience
-            flatness, noise = 1e-3 if is_tail else 0.9, 100 * eps * abs(cost) + floors[i]
+            flatness, noise = (
+                1e-3 if is_tail else 0.25 if age == 0 else 0.9,
+                100 * eps * abs(cost) + floors[i],
+            )
             searches.append(
                 LineSearch(cost, slope if is_open[i] else 0, flatness, noise, geometry.is_convex)
             )

@@ -37,7 +37,7 @@ class LineSearch:
         if self.is_over:
             return
         trial = Trial(self.length, cost, slope)
-        if not self._has_fallen(trial):
+        if not self._has_fallen(trial) or (slope > 0 and cost > self._short.cost + self._noise):
             self._long = trial
         elif slope < self._flatness * self._start.slope:
             self._short = trial
@@ -48,7 +48,7 @@ class LineSearch:
         if self._trials == _MAX_TRIALS:
             self.give_up()
         elif self._long is None:
-            self.length *= 4
+            self.length *= 2.5
         else:
             self.length = _between(self._short, self._long)
 

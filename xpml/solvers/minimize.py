@@ -107,6 +107,7 @@ def minimize(
             Geometry([(8 * eps) ** 2 * abs(cost)]),
             monitor,
             eps=eps,
+            known=(xp.asarray([cost], dtype=xp.wide), gradient[None, :]),
             describe=lambda x: flat.shaped(x[0, :]),
         )[0, :]
         history = monitor.history

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from xpml.backend import Array
+from xpml.data.rows import Rows
 from xpml.moments import centred_targets, impression
 from xpml.objectives.linear_model import LinearObjective
 from xpml.objectives.losses import SQUARED
@@ -16,6 +17,7 @@ from xpml.solvers.row_space import RowSpace
 
 Describe = Callable[[Array], Array]
 
+_LEAST_HEAD_START_ROWS = 2000
 _QUICK_ROW_SPACE = 2048  # With more rows than this, first see whether the diagonal will do.
 
 
@@ -74,15 +76,19 @@ def _run(
 
     objective = replace(objective, rows=rows)
     curvature = Curvature(objective, monitor, _floors(objective))
+    x, known = curvature.packed(moved(theta, 1)), None
+    if objective.loss is not SQUARED and not xp.any(theta[1:, :] != 0):
+        x, known = _head_start(curvature, x)
     x = lbfgs(
         xp,
         curvature.evaluate,
-        curvature.packed(moved(theta, 1)),
+        x,
         curvature,
         monitor,
         eps=xp.eps(rows.dtype),
         describe=lambda x: describe(moved(curvature.theta(x), -1)),
         limit=limit,
+        known=known,
     )
     if curvature.unbounded:
         x = xp.stack([curvature.unbounded.get(i, x[i, :]) for i in range(x.shape[0])])
@@ -93,6 +99,41 @@ def _run(
             "meaningful coefficients."
         )
     return moved(curvature.theta(x), -1), curvature.is_singular
+
+
+def _head_start(whole: Curvature, x: Array) -> tuple[Array, tuple[Array, Array] | None]:
+    """On many rows, take the first rough steps on a sample. Also returns the evaluation there."""
+    rows, xp = whole.rows, whole.xp
+    count = min(rows.n_rows // 16, max(200 * rows.n_features, 20_000))
+    if count < max(20 * rows.n_features, _LEAST_HEAD_START_ROWS):
+        return x, None
+    X, y, weight, _, _ = rows.probe(count)
+    # A class or column that the sample barely shows would be fitted to noise.
+    counted = xp.ones_like(y[:, :1]) if weight is None else xp.sign(weight)[:, None]
+    if xp.any(xp.minimum(xp.sum(counted * y, axis=0), xp.sum(counted * (1 - y), axis=0)) < 50):
+        return x, None
+    X = X * xp.astype(xp.sum(xp.astype(X != 0, X.dtype), axis=0) >= 50, X.dtype)
+    if not xp.all_finite(xp.sum(X, axis=0)):
+        return x, None
+    sample = Rows(
+        xp, X, rows.dtype, y=y, weight=None if weight is None else xp.cast(weight, xp.wide)
+    )
+    objective = replace(whole.objective, rows=sample, l2=whole.objective.l2 * count / rows.n_rows)
+    monitor = Monitor(max_iter=4, tol=0)
+    part = Curvature(objective, monitor, whole.floors)
+    before = part.evaluate(x)
+    ahead = lbfgs(
+        xp,
+        part.evaluate,
+        x,
+        part,
+        monitor,
+        eps=xp.eps(rows.dtype),
+        describe=part.theta,
+        known=before,
+    )
+    after = whole.evaluate(ahead)  # A wild value outside the sample can make this far worse.
+    return (ahead, after) if xp.all(after[0] < before[0]) else (x, None)
 
 
 def _floors(objective: LinearObjective) -> list[float]:

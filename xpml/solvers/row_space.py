@@ -44,6 +44,9 @@ class RowSpace:
             self.sizes, self.left = sizes[:rank], turned[:rank, :].T
         else:
             self.sizes, self.left = xp.sqrt(values), vectors
+        if centre:  # Rounding leaves weak directions with a mean, which the rows do not have.
+            level = self._root_weight[:, None] / rows.total_weight**0.5
+            self.left = self.left - level * xp.matmul(level.T, self.left)
 
     @property
     def rank(self) -> int:

@@ -1,12 +1,13 @@
 """Curvature-weighted Gram matrices of [1, X], estimated from a sample of rows.
 
 A uniform sample would miss rare columns and rare classes. So a row is drawn in proportion to its
-curvature times its leverage, and is weighted by the inverse of that chance.
+share of the Hessian's exact diagonal, cᵢ Σⱼ xᵢⱼ² / Hⱼⱼ, and weighted by the inverse of that chance.
 """
 
+import math
 from enum import Enum
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 from xpml.backend import Array
 from xpml.backend.random import row_draws
@@ -15,7 +16,7 @@ from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, log
 from xpml.objectives.losses import softmax
 
 _EXACT_FLOPS = 3e7  # Below this, drawing a sample costs more than it saves.
-_MAX_LEVERAGE = 1e9
+_PROBE_ROWS = 2048
 
 
 class Form(Enum):
@@ -25,15 +26,6 @@ class Form(Enum):
     EACH = "a matrix for each output"
     SHARED = "one matrix, scaled by each output's mean curvature"
     DIAGONAL = "the diagonal on centred columns"
-
-
-class Leverage(NamedTuple):
-    """`rows` noted with 1 + Σⱼ xⱼ² / (n mean_squareⱼ), which averages 2, and the largest note."""
-
-    rows: Rows
-    probe: Block
-    mean_square: Array
-    largest: float
 
 
 def sample_size(rows: Rows, form: Form) -> int:
@@ -47,94 +39,128 @@ class Sampler:
 
     def __init__(self, objective: LinearObjective) -> None:
         self.objective, self.rows, self.xp = objective, objective.rows, objective.rows.xp
-        self._last_curvature: Array | None = None
-        self._has_drawn = False
+        self._scratch = self.rows.n_features + SCRATCH_PER_LOGIT * self.rows.n_outputs
+        self._diagonal: Array | None = None  # Σ w c x² of the last draw, (1 + features, outputs).
+        self._extent: tuple[Array, Array] | None = None  # Some s, and the largest Σⱼ sⱼ xᵢⱼ².
 
-    @cached_property
-    def leverage(self) -> Leverage:
-        """Columns are scaled by a probe: one that is too rare to show there makes rows certain."""
-        rows, xp, n = self.rows, self.xp, self.rows.n_features
-        probe = rows.probe(max(1024, min(16 * n, rows.n_rows // 32)))
-        mean_square = xp.sum(probe.X * probe.X, axis=0) / probe.X.shape[0]
-        mean_square = xp.minimum(xp.maximum(mean_square, 1e-20), 1e30)
-        scale = 1 / (n * mean_square)
-        notes = rows.map(
-            lambda block: xp.minimum(1 + xp.row_squares(block.X, scale), _MAX_LEVERAGE),
-            scratch=0 if xp.on_gpu else n,
-        )
-        self._has_drawn = True
-        return Leverage(rows.but(note=notes), probe, mean_square, float(xp.max(notes)))
+    def curvature(self, z: Array, block: Block) -> Array:
+        """Each row's weight times the curvature of its loss."""
+        curvature = self.objective.loss.curvature(self.xp, z)
+        return curvature if block.weight is None else curvature * block.weight[:, None]
+
+    def column_sums(self, theta: Array, power: int, block: Block) -> Array:
+        """Σ w c x^power for each column of [1, X] and each output."""
+        curvature = self.curvature(logits(self.xp, theta, block.X), block)
+        return self._weighted(block.X if power == 1 else block.X * block.X, curvature)
+
+    def _weighted(self, X: Array, curvature: Array) -> Array:
+        xp = self.xp
+        sums = xp.concat([xp.sum(curvature, axis=0)[None, :], xp.matmul(X.T, curvature)])
+        return xp.cast(sums, xp.wide)
+
+    def exact_sums(self, theta: Array, power: int) -> Array:
+        """`column_sums` over all rows."""
+        summarise = partial(self.column_sums, theta, power)
+        least = self.objective.least_block_rows
+        sums = self.rows.sum(summarise, scratch=self._scratch, at_least=least)
+        self.rows.require_finite(sums)
+        return sums
 
     def reach(self, step: Array) -> list[float]:
         """For each output, a bound on how far `step` moves any logit; infinite if none is known."""
-        xp = self.xp
-        if not self._has_drawn or not self.leverage.largest < _MAX_LEVERAGE:
-            return [xp.inf] * step.shape[1]
-        _, _, mean_square, largest = self.leverage
-        squares = xp.matmul(xp.cast(mean_square, xp.wide), step[1:, :] ** 2)
-        return xp.floats(xp.abs(step[0, :]) + xp.sqrt(squares * (largest * self.rows.n_features)))
+        if self._extent is None:
+            return [math.inf] * step.shape[1]
+        xp, (scale, largest) = self.xp, self._extent
+        squares = xp.sum(step[1:, :] ** 2 / xp.cast(scale, xp.wide), axis=0)
+        return xp.floats(xp.abs(step[0, :]) + xp.sqrt(squares * xp.cast(largest, xp.wide)))
 
-    def grams(self, theta: Array, form: Form, outputs: list[int]) -> tuple[Array, list[Array]]:
-        """Each output's total curvature Σwc, and Σ w c xxᵀ for the given outputs.
+    def grams(
+        self, theta: Array, form: Form, outputs: list[int], careful: bool
+    ) -> tuple[Array | None, list[Array]]:
+        """The exact diagonal if a sample was drawn, and Σ w c xxᵀ for the given outputs.
 
-        The shared form has one c for all outputs, and the joint form is Σ w ppᵀ ⊗ xxᵀ.
+        The shared form has one c for all outputs, and the joint form is Σ w ppᵀ ⊗ xxᵀ. A `careful`
+        draw spends a pass on the diagonal first, where others go by that of the last draw.
         """
         rows, xp, k = self.rows, self.xp, theta.shape[1]
         width = (1 + rows.n_features) * (k if form is Form.JOINT else 1)
-        size, usual = sample_size(rows, form), None
-        if rows.n_rows * width**2 * len(outputs) > _EXACT_FLOPS:
-            rows, usual = self.leverage.rows, self._usual_curvature(theta, form)
-        rate = size / (2 * self.rows.total_weight)
+        # With few rows for each unknown, every row matters, and the inverse is the larger cost.
+        is_cheap = rows.n_rows * width**2 * len(outputs) < _EXACT_FLOPS or rows.n_rows < 2 * width
+        if is_cheap and form is not Form.SHARED:
+            every_row = partial(self._every_row, theta, form, outputs)
+            return None, list(rows.sum(every_row, scratch=2 * width))
 
-        def draw(block: Block) -> tuple[Any, ...]:
-            z = logits(xp, theta, block.X)
-            weight = 1.0 if block.weight is None else block.weight[:, None]
-            curvature = self.objective.loss.curvature(xp, z) * weight
-            totals = xp.cast(xp.sum(curvature, axis=0), xp.wide)
-            if form is not Form.EACH and k > 1:
-                curvature = xp.sum(curvature, axis=1, keepdims=True) / k
-            strength = xp.ones_like(curvature) * weight if form is Form.JOINT else curvature
-            if usual is None:
-                return totals, *([self._factor(form, block.X, z, strength[:, j])] for j in outputs)
-            leverage: Array = block.note
-            # A share for leverage alone keeps rare columns in, however flat their rows are.
-            chance = (curvature / usual + weight / 16) * (rate * leverage)[:, None]
-            draws = xp.cast(row_draws(xp, block.start, z.shape[0]), chance.dtype)
-            factors = []
-            for j in outputs:
-                picked = xp.nonzero(draws < chance[:, j])[0]
-                share = xp.take(strength[:, j], picked) / xp.minimum(
-                    xp.take(chance[:, j], picked), 1.0
-                )
-                its_z = xp.take(z, picked, axis=0) if form is Form.JOINT else z
-                factors.append([self._factor(form, xp.take(block.X, picked, axis=0), its_z, share)])
-            return totals, *factors
+        size = sample_size(rows, form)
+        scale = self._shares(theta, careful) * size
+        scale = xp.cast(xp.minimum(xp.maximum(scale, 1e-37), 1e30), rows.dtype)
 
-        def square(drawn: tuple[Any, ...]) -> tuple[Array, ...]:
-            factors = (parts[0] if len(parts) == 1 else xp.concat(parts) for parts in drawn[1:])
-            return drawn[0], *(xp.matmul(factor.T, factor) for factor in factors)
+        def square(drawn: tuple[Any, ...]) -> tuple[Any, ...]:
+            factors = (parts[0] if len(parts) == 1 else xp.concat(parts) for parts in drawn[2:])
+            return *drawn[:2], *(xp.matmul(factor.T, factor) for factor in factors)
 
-        runs = max(2, min(size // (4 * width), 16) // 2 * 2)
-        totals, *grams = rows.sum(draw, scratch=SCRATCH_PER_LOGIT * k, finish=square, runs=runs)
-        self._last_curvature = totals / self.rows.total_weight
-        return totals, grams
+        self._diagonal, largest, *grams = rows.sum(
+            partial(self._draw, theta, form, outputs, scale),
+            scratch=self._scratch,
+            at_least=self.objective.least_block_rows,
+            finish=square,
+            runs=max(2, min(size // (4 * width), 16) // 2 * 2),
+        )
+        rows.require_finite(self._diagonal)
+        self._extent = scale[1:, :], xp.max(xp.stack(largest), axis=0)
+        return self._diagonal, grams
 
-    def _factor(self, form: Form, X: Array, z: Array, strength: Array) -> Array:
-        """Rows whose Gram matrix is the wanted sum, in float64 so that flat directions survive."""
+    def _shares(self, theta: Array, careful: bool) -> Array:
+        """Factors s on [1, X] such that Σᵢ wᵢ cᵢ Σⱼ sⱼ xᵢⱼ² is about 1 for each output."""
+        rows, xp, diagonal = self.rows, self.xp, self._diagonal
+        if careful:
+            diagonal = self.exact_sums(theta, 2)
+        elif diagonal is None:  # A column too rare to show in a probe makes its rows certain.
+            probe = rows.probe(max(_PROBE_ROWS, min(16 * rows.n_features, rows.n_rows // 32)))
+            diagonal = self.column_sums(theta, 2, probe) * (rows.n_rows / probe.X.shape[0])
+        slopes = 0.75 / rows.n_features / (diagonal[1:, :] + self.objective.l2)
+        return xp.concat([0.25 / diagonal[:1, :], slopes])
+
+    def _every_row(self, theta: Array, form: Form, outputs: list[int], block: Block) -> Any:
+        z = logits(self.xp, theta, block.X)
+        if form is Form.JOINT:
+            weight = self.xp.ones_like(z[:, 0]) if block.weight is None else block.weight
+            factors = [self._factor(block.X, weight, z)]
+        else:
+            curvature = self.curvature(z, block)
+            factors = [self._factor(block.X, curvature[:, j]) for j in outputs]
+        return tuple(self.xp.matmul(factor.T, factor) for factor in factors)
+
+    def _draw(
+        self, theta: Array, form: Form, outputs: list[int], scale: Array, block: Block
+    ) -> tuple[Any, ...]:
+        xp, k = self.xp, theta.shape[1]
+        z, squares = logits(xp, theta, block.X), block.X * block.X
+        strength = self.curvature(z, block)
+        diagonal = self._weighted(squares, strength)
+        leverage = xp.minimum(logits(xp, scale, squares), 1e37)
+        chance = strength * leverage
+        if form is not Form.EACH:
+            chance = xp.sum(chance, axis=1, keepdims=True) / k
+            strength = xp.sum(strength, axis=1, keepdims=True) / k
+        draws = xp.cast(row_draws(xp, block.start, z.shape[0]), chance.dtype)
+        factors = []
+        for j in outputs:
+            picked = xp.nonzero(draws < chance[:, j])[0]
+            X = xp.take(block.X, picked, axis=0)
+            share = 1 / xp.minimum(xp.take(chance[:, j], picked), 1.0)
+            if form is Form.JOINT:
+                share = share if block.weight is None else share * xp.take(block.weight, picked)
+                factors.append([self._factor(X, share, xp.take(z, picked, axis=0))])
+            else:
+                factors.append([self._factor(X, share * xp.take(strength[:, j], picked))])
+        return diagonal, [xp.max(leverage, axis=0)], *factors
+
+    def _factor(self, X: Array, weight: Array, z: Array | None = None) -> Array:
+        """The rows √w [1, x], or √w softmax(z) ⊗ [1, x], in float64 so flat directions survive."""
         xp = self.xp
-        root = xp.sqrt(xp.cast(strength, xp.wide))[:, None]
+        root = xp.sqrt(xp.cast(weight, xp.wide))[:, None]
         factor = xp.concat([root if self.objective.intercept else 0 * root, X * root], axis=1)
-        if form is not Form.JOINT:
+        if z is None:
             return factor
         spread = softmax(xp, xp.cast(z, xp.wide))[:, :, None] * factor[:, None, :]
         return xp.reshape(spread, (X.shape[0], z.shape[1] * factor.shape[1]))
-
-    def _usual_curvature(self, theta: Array, form: Form) -> Array:
-        """A guess at the mean curvature, which sets the rate of drawing before it is known."""
-        xp, probe = self.xp, self.leverage.probe
-        curvature = self.objective.loss.curvature(xp, logits(xp, theta, probe.X))
-        usual = xp.sum(curvature, axis=0) / curvature.shape[0]
-        if self._last_curvature is not None:
-            last = xp.cast(self._last_curvature, usual.dtype)
-            usual = xp.minimum(xp.maximum(usual, last / 8), 2 * last)
-        return xp.maximum(usual if form is Form.EACH else xp.mean(usual)[None], 1e-25)

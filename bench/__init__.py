@@ -1,0 +1,6 @@
+"""xpml beside other libraries: the same objective, on the same data, to the same quality."""
+
+import os
+
+# scikit-learn only accepts GPU arrays if this is set before SciPy is imported.
+os.environ.setdefault("SCIPY_ARRAY_API", "1")

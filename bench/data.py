@@ -1,0 +1,87 @@
+"""The benchmark's inputs, made with NumPy or CuPy."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bench.harness import Setting
+
+DATA = Path(os.environ.get("XPML_DATA", Path(__file__).parents[2] / "shared" / "data"))
+ABSENT = "skipped: set XPML_DATA to the folder of reference data"
+
+
+def library(setting: Setting) -> Any:
+    if not setting.on_gpu:
+        return np
+    import cupy
+
+    cupy.get_default_memory_pool().free_all_blocks()
+    return cupy
+
+
+def to_host(array: Any) -> np.ndarray:
+    if hasattr(array, "cpu"):
+        return array.cpu().numpy()
+    return array.get() if hasattr(array, "get") else np.asarray(array)
+
+
+@dataclass(frozen=True)
+class Shape:
+    """Features that share five hidden factors, with means about `offset` deviations from zero."""
+
+    m: int
+    n: int
+    dtype: str = "float64"
+    order: str = "C"
+    offset: float = 0.0
+
+    def __str__(self) -> str:
+        rows = f"{self.m // 10**6}M" if self.m >= 10**6 else f"{self.m:,}"
+        extras = " Fortran" * (self.order == "F") + " off-centre" * bool(self.offset)
+        return f"{rows} × {self.n:,} f{self.dtype[-2:]}{extras}"
+
+    def features(self, setting: Setting) -> Any:
+        xp, m = library(setting), setting.rows(self.m)
+        rng = xp.random.default_rng(0)
+        X = rng.standard_normal((m, self.n), dtype=self.dtype)
+        factors = rng.standard_normal((m, 5), dtype=self.dtype)
+        X += factors @ (rng.standard_normal((5, self.n), dtype=self.dtype) / 2)
+        X += self.offset * rng.standard_normal(self.n, dtype=self.dtype)
+        return xp.asarray(X, order=self.order)
+
+    def regression(self, setting: Setting) -> tuple[Any, Any]:
+        X = self.features(setting)
+        rng = library(setting).random.default_rng(1)
+        return X, _signal(X, rng, 1)[:, 0] + rng.standard_normal(len(X), dtype=self.dtype)
+
+    def classification(self, setting: Setting, classes: int = 2) -> tuple[Any, Any]:
+        X, xp = self.features(setting), library(setting)
+        rng = xp.random.default_rng(1)
+        noise = -xp.log(-xp.log(rng.random((len(X), classes))))
+        return X, (_signal(X, rng, classes) + noise).argmax(axis=1)
+
+
+def _signal(X: Any, rng: Any, columns: int) -> Any:
+    z = X @ rng.standard_normal((X.shape[1], columns), dtype=X.dtype)
+    z -= z[:1000].mean(axis=0)
+    return z * (1.5 / z.std())
+
+
+def course_digits() -> tuple[Any, Any] | None:
+    from scipy.io import loadmat
+
+    path = DATA / "course" / "ex3data1.mat"
+    if not path.exists():
+        return None
+    digits = loadmat(path)
+    return np.ascontiguousarray(digits["X"]), digits["y"].ravel().astype(int)
+
+
+SMALL = Shape(100, 5)
+TALL = Shape(1_000_000, 100)
+BROAD = Shape(200_000, 500, "float32")
+WIDE = Shape(500, 20_000)
+GPU = Shape(4_000_000, 256, "float32")

@@ -1,0 +1,166 @@
+"""Timing a job for xpml and for each peer at its best."""
+
+import gc
+import importlib.util
+import math
+import sys
+import time
+import tracemalloc
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+Run = Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Setting:
+    quick: bool = False
+    on_gpu: bool = False
+    alone: bool = False
+
+    def rows(self, full: int) -> int:
+        return full // 10 if self.quick and full >= 20_000 else full
+
+
+@dataclass(frozen=True)
+class Peer:
+    """One solver of one library. `attempts` go from its loosest setting to its tightest."""
+
+    name: str
+    module: str
+    attempts: Iterable[Run]
+
+
+@dataclass(frozen=True)
+class Race:
+    """`quality` scores any contender's result, lower being better.
+
+    A contender must reach `target`, by default xpml's own quality plus 1e-6 of it. `limit` does
+    only the work that no method can avoid.
+    """
+
+    ours: Run
+    peers: list[Peer]
+    data_bytes: int
+    quality: Callable[[Any], float] | None = None
+    target: float | None = None
+    limit: Run | None = None
+
+
+@dataclass(frozen=True)
+class Job:
+    """`prepare` makes the data and the race, or returns why it cannot."""
+
+    name: str
+    prepare: Callable[[Setting], Race | str]
+    floor: float | None = None
+    on_gpu: bool = False
+
+
+@dataclass
+class Outcome:
+    job: Job
+    seconds: float = math.nan
+    quality: float | None = None
+    extra_bytes: int = 0
+    data_bytes: int = 0
+    limit_seconds: float | None = None
+    peers: dict[str, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def measure(job: Job, setting: Setting) -> Outcome:
+    race = job.prepare(setting)
+    if isinstance(race, str):
+        return Outcome(job, notes=[race])
+    outcome = Outcome(job, data_bytes=race.data_bytes)
+    result = race.ours()
+    outcome.quality = race.quality and race.quality(result)
+    outcome.seconds = best_time(race.ours, setting)
+    outcome.extra_bytes = peak_bytes(race.ours, setting)
+    outcome.limit_seconds = race.limit and best_time(race.limit, setting)
+    target = race.target
+    if outcome.quality is not None and target is None:
+        target = outcome.quality + 1e-6 * abs(outcome.quality)
+    if outcome.quality is not None and outcome.quality > target:
+        outcome.notes.append("xpml misses the target")
+    for peer in [] if setting.alone else race.peers:
+        _enter(peer, race, target, setting, outcome)
+    return outcome
+
+
+def _enter(peer: Peer, race: Race, target: Any, setting: Setting, outcome: Outcome) -> None:
+    """Time the peer's loosest attempt that reaches the target."""
+    if importlib.util.find_spec(peer.module) is None:
+        if f"{peer.module} absent" not in outcome.notes:
+            outcome.notes.append(f"{peer.module} absent")
+        return
+    importlib.import_module(peer.module)
+    for attempt in peer.attempts:
+        try:
+            seconds, result = timed(attempt, setting)
+        except Exception as error:
+            outcome.notes.append(f"{peer.name} fails ({type(error).__name__})")
+            return
+        quality = race.quality and race.quality(result)
+        fastest = min(outcome.peers.values(), default=math.inf)
+        is_hopeless = seconds > 1.5 * fastest + 1  # The second allows for warming up.
+        if quality is None or quality <= target:
+            outcome.peers[peer.name] = (
+                seconds if is_hopeless else best_time(attempt, setting, seconds)
+            )
+            if race.target is None and quality and quality < target - 2e-6 * abs(target):
+                outcome.notes.append(f"{peer.name} is better: {quality:.7g}")
+            return
+        if is_hopeless:
+            return
+    outcome.notes.append(f"{peer.name} never gets there")
+
+
+def timed(run: Run, setting: Setting) -> tuple[float, Any]:
+    _finish(setting)
+    start = time.perf_counter()
+    result = run()
+    _finish(setting)
+    return time.perf_counter() - start, result
+
+
+def best_time(run: Run, setting: Setting, best: float = math.inf) -> float:
+    """The shortest of as many runs as fit the budget, and of at least one."""
+    gc.collect()
+    time.sleep(0.1)  # Another library's idle threads spin for a while.
+    spent, count = 0.0, 0
+    budget = 0.2 if setting.quick else 0.5 if setting.on_gpu else 3.0
+    while spent < budget and count < 500:
+        seconds, _ = timed(run, setting)
+        best, spent, count = min(best, seconds), spent + seconds, count + 1
+    return best
+
+
+def _finish(setting: Setting) -> None:
+    if setting.on_gpu:
+        sys.modules["cupy"].cuda.runtime.deviceSynchronize()
+
+
+def peak_bytes(run: Run, setting: Setting) -> int:
+    """The most memory that `run` holds at once, on the GPU for a GPU job."""
+    if not setting.on_gpu:
+        tracemalloc.start()
+        run()
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+    import cupy
+
+    pool, peak = cupy.cuda.MemoryPool(), 0
+
+    def allocate(size: int) -> Any:
+        nonlocal peak
+        memory = pool.malloc(size)
+        peak = max(peak, pool.used_bytes())
+        return memory
+
+    with cupy.cuda.using_allocator(allocate):
+        run()
+    return peak
