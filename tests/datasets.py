@@ -43,6 +43,12 @@ def course_digits():
     return digits["X"], digits["y"].ravel()
 
 
+def degree_six(X):
+    """The course's polynomial features of two columns, without the constant."""
+    powers = [(i - j, j) for i in range(1, 7) for j in range(i + 1)]
+    return np.prod(X[:, None, :] ** np.array(powers), axis=2)
+
+
 def nist(name):
     """X, y, whether there is an intercept, and the certified results."""
     facts = expected()["nist"][name]

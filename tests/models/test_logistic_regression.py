@@ -101,9 +101,7 @@ def test_course_admissions(xp):
 
 def test_course_microchips(xp):
     X, y = datasets.course_table("ex2data2")
-    X = np.column_stack(
-        [X[:, 0] ** (i - j) * X[:, 1] ** j for i in range(1, 7) for j in range(i + 1)]
-    )
+    X = datasets.degree_six(X)
     model = fit(xp, X, y, l2=1)
     want = datasets.answer("ex2_logistic_regularised", "theta_optimum_lambda1")
     assert_near(theta_of(model)[:, 0], want, xp.by_width(1e-7, 1e-5))

@@ -39,6 +39,8 @@ def move(value: Any, xp: Namespace) -> Any:
 
     Arrays that are already there are shared, not copied. Arrays of text stay on the host.
     """
+    if isinstance(value, np.floating) and xp is not HOST:
+        value = np.asarray(value)
     if is_array(value):
         home = namespace_of(value)
         if home is xp or (home is HOST and value.dtype.kind not in "biuf"):

@@ -123,7 +123,9 @@ class Estimator:
                     if names is not None:
                         self.feature_names_in_ = names_array(names)
                 dtype = working_dtype(xp, self.dtype, X)
-                yield Rows.on(xp, X, dtype, names, read_weights(sample_weight, xp, X.shape[0]))
+                rows = Rows.on(xp, X, dtype, names, read_weights(sample_weight, xp, X.shape[0]))
+                with rows.parallel():
+                    yield rows
         except BaseException:
             self.__dict__ = before
             raise

@@ -84,7 +84,7 @@ class LinearRegression(LinearModel, Regressor):
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. The result is exactly that of a direct `fit` on all the rows so far."""
-        with self._fitting(X, sample_weight, resume=True) as rows, rows.parallel():
+        with self._fitting(X, sample_weight, resume=True) as rows:
             rows = self._with_targets(rows, y, self._n_targets())
             objective = self._objective(rows, SQUARED)
             summary = factored(summarise(rows.but(dtype=rows.xp.wide)))

@@ -131,7 +131,7 @@ class Curvature(Geometry):
             start, its_cost, steps = x[i, :], cost, 0
         self._tails[i] = start, its_cost, steps + 1
         is_separated = cost < 1e5 * self.floors[i]  # Less than one misclassified row would cost.
-        if is_separated or steps == _TAIL_STEPS or (is_local and steps and self.is_singular):
+        if is_separated or steps == _TAIL_STEPS:
             self.unbounded[i] = start
         return is_local or i in self.unbounded
 

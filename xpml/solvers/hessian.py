@@ -1,5 +1,6 @@
 """Estimates of a linear model's inverse Hessian, from exact and dear to rough and cheap."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -56,6 +57,9 @@ class Hessians:
                 relative = xp.minimum(wanted[0][0] / xp.maximum(exact[0, :], _TINY), 1e6)[:, None]
             hessians = list(map(self._patched, hessians, wanted))
         self._latest.update(zip(outputs, xp.each(self._invert, hessians), strict=True))
+        if self.sampler.dtype != xp.wide and not max(w for _, w in self._latest.values()) < 1e4:
+            self.sampler.dtype = xp.wide
+            return self.inverse(theta, form, is_open, careful)
         inverses = [inverse for inverse, _ in self._latest.values()]
 
         def apply(gradient: Array) -> Array:
@@ -83,12 +87,14 @@ class Hessians:
         """The inverse of hessian / m, and the largest variance inflation among its columns."""
         xp = self.xp
         squares = xp.linalg.diagonal(hessian)
+        if self.sampler.dtype != xp.wide and not xp.all((squares > 1e-25) & (squares < 1e35)):
+            return hessian, math.inf
         self.rows.require_finite(squares)
         unscale = xp.where(squares > _TINY, squares**-0.5, 0.0)
         unscale = unscale[:, None] * unscale
         damping = self._damping * xp.eye(hessian.shape[0], dtype=xp.wide)
         inverse = xp.linalg.inv(hessian * unscale + damping)
-        inflation = float(xp.max(xp.linalg.diagonal(inverse)))
+        inflation = float(xp.max(xp.abs(xp.linalg.diagonal(inverse))))
         return inverse * (unscale * self.rows.total_weight), inflation
 
     def _joint(self, gram: Array, k: int) -> Array:

@@ -7,16 +7,20 @@ from dataclasses import replace
 from xpml.backend import Array
 from xpml.data.rows import Rows
 from xpml.moments import centred_targets, impression
-from xpml.objectives.linear_model import LinearObjective
+from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
 from xpml.objectives.losses import SQUARED
 from xpml.solvers.curvature import Curvature
 from xpml.solvers.lbfgs import lbfgs
-from xpml.solvers.least_squares import without_null_part
 from xpml.solvers.monitor import Monitor
 from xpml.solvers.row_space import RowSpace
+from xpml.solvers.spectrum import rank, without_null_part
 
 Describe = Callable[[Array], Array]
 
+_NO_OPTIMUM = (
+    "No optimum exists: some or all rows are perfectly separable, so with l2=0 the coefficients "
+    "could grow without limit. The predictions are usable; set l2 > 0 for meaningful coefficients."
+)
 _LEAST_HEAD_START_ROWS = 2000
 _QUICK_ROW_SPACE = 2048  # With more rows than this, first see whether the diagonal will do.
 
@@ -25,21 +29,20 @@ def quasi_newton(objective: LinearObjective, theta: Array, monitor: Monitor) -> 
     """Minimise the objective from θ of shape (1 + features, outputs)."""
     rows = objective.rows
     m, n = rows.n_rows, rows.n_features
-    with rows.parallel():
-        if n <= m:
-            return _minimise(objective, theta, monitor, lambda theta: theta)
-        if m > _QUICK_ROW_SPACE:
-            price = m / 30 + m * m / (5 * n)
-            theta = _minimise(objective, theta, monitor, lambda theta: theta, price)
-            if monitor.converged or monitor.complaint or not monitor.allows_step():
-                return theta
-        space = RowSpace(rows, centre=objective.intercept)
-        if rows.xp.any(theta[1:, :] != 0):
-            theta = space.project_theta(theta)
-        else:
-            theta = theta[: 1 + max(space.rank, 1), :]
-        reduced = replace(objective, rows=space.rows())
-        return space.lift_theta(_minimise(reduced, theta, monitor, space.lift_theta))
+    if n < m:
+        return _minimise(objective, theta, monitor, lambda theta: theta)
+    if m > _QUICK_ROW_SPACE and objective.l2:
+        price = m / 30 + m * m / (5 * n)
+        theta = _minimise(objective, theta, monitor, lambda theta: theta, price)
+        if monitor.converged or monitor.complaint or not monitor.allows_step():
+            return theta
+    space = RowSpace(rows, centre=objective.intercept)
+    if rows.xp.any(theta[1:, :] != 0):
+        theta = space.project_theta(theta)
+    else:
+        theta = theta[: 1 + max(space.rank, 1), :]
+    reduced = replace(objective, rows=space.rows())
+    return space.lift_theta(_minimise(reduced, theta, monitor, space.lift_theta))
 
 
 def _minimise(
@@ -55,7 +58,28 @@ def _minimise(
         monitor.complaint = None
         in_float64 = replace(objective, rows=rows.but(dtype=xp.wide))
         theta, is_singular = _run(in_float64, theta, monitor, describe, limit)
-    return without_null_part(rows, theta, objective.intercept) if is_singular else theta
+    if not is_singular or rows.n_features > rows.n_rows - objective.intercept:
+        return theta
+    if monitor.converged and not objective.l2 and _is_held_by_nothing(objective, theta):
+        monitor.converged, monitor.complaint = False, _NO_OPTIMUM
+    return without_null_part(rows, theta, objective.intercept)
+
+
+def _is_held_by_nothing(objective: LinearObjective, theta: Array) -> bool:
+    """Whether some direction of θ affects only rows that are already classified with certainty."""
+    rows, xp = objective.rows.but(dtype=objective.rows.xp.wide), objective.rows.xp
+    in_doubt = rows.map(
+        lambda block: objective.loss.curvature(xp, logits(xp, theta, block.X)) > 1e-8,
+        scratch=SCRATCH_PER_LOGIT * theta.shape[1],
+    )
+    if xp.all(in_doubt):
+        return False
+    full = rank(rows, objective.intercept)
+    for j in range(theta.shape[1]):
+        weight = xp.astype(in_doubt[:, j], xp.wide) * (1.0 if rows.weight is None else rows.weight)
+        if not xp.any(weight > 0) or rank(rows.but(weight=weight), objective.intercept) < full:
+            return True
+    return False
 
 
 def _run(
@@ -92,12 +116,7 @@ def _run(
     )
     if curvature.unbounded:
         x = xp.stack([curvature.unbounded.get(i, x[i, :]) for i in range(x.shape[0])])
-        monitor.converged = False
-        monitor.complaint = (
-            "No optimum exists: some or all rows are perfectly separable, so with l2=0 the "
-            "coefficients could grow without limit. The predictions are usable; set l2 > 0 for "
-            "meaningful coefficients."
-        )
+        monitor.converged, monitor.complaint = False, _NO_OPTIMUM
     return moved(curvature.theta(x), -1), curvature.is_singular
 
 

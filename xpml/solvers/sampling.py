@@ -40,6 +40,8 @@ class Sampler:
     def __init__(self, objective: LinearObjective) -> None:
         self.objective, self.rows, self.xp = objective, objective.rows, objective.rows.xp
         self._scratch = self.rows.n_features + SCRATCH_PER_LOGIT * self.rows.n_outputs
+        #: The float of the sample's products: float32, until that proves too coarse.
+        self.dtype = self.xp.float32 if self.rows.n_features >= 64 else self.xp.wide
         self._diagonal: Array | None = None  # Σ w c x² of the last draw, (1 + features, outputs).
         self._extent: tuple[Array, Array] | None = None  # Some s, and the largest Σⱼ sⱼ xᵢⱼ².
 
@@ -96,7 +98,7 @@ class Sampler:
 
         def square(drawn: tuple[Any, ...]) -> tuple[Any, ...]:
             factors = (parts[0] if len(parts) == 1 else xp.concat(parts) for parts in drawn[2:])
-            return *drawn[:2], *(xp.matmul(factor.T, factor) for factor in factors)
+            return *drawn[:2], *map(self._gram, factors)
 
         self._diagonal, largest, *grams = rows.sum(
             partial(self._draw, theta, form, outputs, scale),
@@ -128,7 +130,7 @@ class Sampler:
         else:
             curvature = self.curvature(z, block)
             factors = [self._factor(block.X, curvature[:, j]) for j in outputs]
-        return tuple(self.xp.matmul(factor.T, factor) for factor in factors)
+        return tuple(map(self._gram, factors))
 
     def _draw(
         self, theta: Array, form: Form, outputs: list[int], scale: Array, block: Block
@@ -155,12 +157,17 @@ class Sampler:
                 factors.append([self._factor(X, share * xp.take(strength[:, j], picked))])
         return diagonal, [xp.max(leverage, axis=0)], *factors
 
+    def _gram(self, factor: Array) -> Array:
+        return self.xp.cast(self.xp.matmul(factor.T, factor), self.xp.wide)
+
     def _factor(self, X: Array, weight: Array, z: Array | None = None) -> Array:
-        """The rows √w [1, x], or √w softmax(z) ⊗ [1, x], in float64 so flat directions survive."""
+        """The rows √w [1, x], or √w softmax(z) ⊗ [1, x]."""
         xp = self.xp
-        root = xp.sqrt(xp.cast(weight, xp.wide))[:, None]
-        factor = xp.concat([root if self.objective.intercept else 0 * root, X * root], axis=1)
+        root = xp.cast(xp.sqrt(weight), self.dtype)[:, None]
+        factor = xp.concat(
+            [root if self.objective.intercept else 0 * root, xp.cast(X, self.dtype) * root], axis=1
+        )
         if z is None:
             return factor
-        spread = softmax(xp, xp.cast(z, xp.wide))[:, :, None] * factor[:, None, :]
+        spread = softmax(xp, xp.cast(z, self.dtype))[:, :, None] * factor[:, None, :]
         return xp.reshape(spread, (X.shape[0], z.shape[1] * factor.shape[1]))

@@ -1,0 +1,41 @@
+"""Every tuned primitive against plain NumPy."""
+
+import numpy as np
+import pytest
+
+from tests import datasets
+from tests.backends import assert_close, assert_near, host
+from xpml.backend import namespace_of
+from xpml.objectives.losses import LOGISTIC, SQUARED, log_sigmoid, sigmoid
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("shape", [(7, 3), (5003, 1), (5003, 10), (4100, 70)])
+def test_reductions_and_products(xp, shape, order):
+    X = np.asarray(xp.rounded(datasets.correlated(*shape) + 1), order=order)
+    on_device, tolerance = xp(X), xp.by_width(1e-13, 1e-5)
+    space = namespace_of(on_device)
+    for name in ("sum", "max", "min"):
+        for axis in (0, 1, None):
+            for keepdims in (False, True):
+                found = getattr(space, name)(on_device, axis=axis, keepdims=keepdims)
+                assert_near(found, getattr(np, name)(X, axis=axis, keepdims=keepdims), tolerance)
+    assert_near(space.matmul(on_device.T, on_device), X.T @ X, tolerance)
+    assert_near(space.matmul(on_device, on_device[:2, :].T), X @ X[:2].T, tolerance)
+    assert_near(space.vecdot(on_device, on_device), np.vecdot(X, X), tolerance)
+    assert_close(space.take(on_device, xp(np.array([5, 0])), axis=0), X[[5, 0]])
+
+
+def test_a_singular_matrix_is_not_positive_definite(xp):
+    space = namespace_of(xp([0.0]))
+    assert space.is_positive_definite(xp(np.eye(2)))
+    assert not space.is_positive_definite(xp([[1.0, 2], [2, 1]]))
+    assert not space.is_positive_definite(xp([[np.nan, 0], [0, 1]]))
+
+
+def test_fused_formulas_keep_the_float_width(xp):
+    z = xp(np.linspace(-3, 3, 6).reshape(3, 2))
+    space = namespace_of(z)
+    results = [sigmoid(space, z), log_sigmoid(space, z), LOGISTIC.curvature(space, z)]
+    results += [*LOGISTIC.evaluate(space, z, z), *SQUARED.evaluate(space, z, z)]
+    assert {host(result).dtype for result in results} == {xp.width}

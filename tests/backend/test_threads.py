@@ -1,0 +1,110 @@
+"""The user's thread settings are honoured, and restored on every way out."""
+
+import _thread
+import multiprocessing
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from threadpoolctl import threadpool_limits
+
+import xpml
+from tests import datasets
+from xpml.backend import threads
+
+X, y = datasets.classification(40_000, 30)
+
+
+def blas_threads():
+    return {library.num_threads for library in threads.blas_libraries()}
+
+
+@pytest.fixture(autouse=True)
+def three_threads():
+    if not threads.blas_libraries():
+        pytest.skip("threadpoolctl cannot control this BLAS")
+    with threadpool_limits(3):
+        yield
+        assert blas_threads() == {3}
+
+
+def fit(callback=None):
+    return xpml.LogisticRegression(callback=callback).fit(X, y)
+
+
+def test_workers_see_one_blas_thread_and_are_as_many_as_allowed():
+    together = threading.Barrier(3, timeout=10)
+    with threads.one_blas_thread():
+        seen = list(threads.in_order(lambda _: (together.wait(), blas_threads())[1], range(6)))
+    assert seen == [{1}] * 6
+
+
+def test_a_limit_of_one_starts_no_threads():
+    with threadpool_limits(1), threads.one_blas_thread():
+        assert set(threads.in_order(lambda _: threading.get_ident(), range(4))) == {
+            threading.get_ident()
+        }
+
+
+@pytest.mark.parametrize("error", [RuntimeError, KeyboardInterrupt])
+def test_an_error_restores_blas_and_the_model(error):
+    def fail(_):
+        raise error
+
+    model = xpml.LogisticRegression(callback=fail)
+    with pytest.raises(error):
+        model.fit(X, y)
+    assert not hasattr(model, "classes_")
+
+
+def test_ctrl_c_during_a_pass_drops_the_remaining_blocks():
+    done = []
+
+    def task(item):
+        if item == 1:
+            _thread.interrupt_main()
+        time.sleep(0.01)
+        done.append(item)
+
+    with pytest.raises(KeyboardInterrupt), threads.one_blas_thread():
+        list(threads.in_order(task, range(1000)))
+    assert len(done) < 1000
+
+
+def test_overlapping_fits_restore_blas_when_the_last_ends():
+    both_inside, first_done, seen = threading.Barrier(2, timeout=30), threading.Event(), []
+
+    def first(_):
+        both_inside.wait()
+        return True
+
+    def second(_):
+        both_inside.wait()
+        first_done.wait(30)
+        seen.append(threads.thread_count())
+        return True
+
+    with ThreadPoolExecutor(2) as pool:
+        later = pool.submit(fit, second)
+        early = pool.submit(fit, first).result()
+        first_done.set()
+        assert (later.result().coef_ == early.coef_).all()
+    assert seen == [3]
+
+
+def _report(queue):
+    queue.put((blas_threads(), fit().coef_))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+def test_a_child_forked_in_mid_fit_gets_the_users_settings_and_a_working_pool():
+    context, want = multiprocessing.get_context("fork"), fit().coef_
+    queue = context.Queue()
+    child = context.Process(target=_report, args=[queue], daemon=True)
+    fit(lambda _: child.start() or True)
+    count, coef = queue.get(timeout=60)
+    child.join()
+    assert count == {3}
+    assert (coef == want).all()

@@ -1,0 +1,57 @@
+import datetime
+from decimal import Decimal
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import xpml
+from tests.backends import assert_near
+from tests.estimators import every_estimator
+from xpml.data.tables import read_table
+
+libraries = pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+NAMES = ["âge", "b c", "d", "e"]
+
+
+@every_estimator
+@libraries
+def test_columns_are_matched_by_name(subject, frame):
+    X, y = subject.data()
+    columns = dict(zip(NAMES, X.T.copy(), strict=True))
+    model = subject().fit(frame(columns), y)
+    assert model.feature_names_in_.tolist() == NAMES
+    shuffled = frame({"id": ["row"] * len(X), **dict(reversed(columns.items()))})
+    assert_near(np.asarray(subject.answer(model, shuffled)), subject.outcome(X, y), 1e-9)
+    del columns["d"]
+    with pytest.raises(ValueError, match=r"lacks the column\(s\) 'd'"):
+        subject.answer(model, frame(columns))
+
+
+@libraries
+def test_booleans_and_decimals_are_numbers(frame):
+    table = read_table(frame({"a": [True, False], "b": [Decimal("1.5"), Decimal(2)], "c": [3, 4]}))
+    assert table.values.tolist() == [[1, 1.5, 3], [0, 2, 4]]
+
+
+@pytest.mark.parametrize("dtype", ["Int64", "Float32", "boolean", "int8[pyarrow]", "object"])
+def test_nullable_columns(dtype):
+    full, holed = (pd.DataFrame({"a": pd.array([1, 0, last], dtype)}) for last in (1, None))
+    assert read_table(full).values.tolist() == [[1], [0], [1]]
+    with pytest.raises(ValueError, match=r"missing value \(NaN\) at row 2, column 0 \('a'\)"):
+        xpml.LinearRegression().fit(holed, [1, 2, 3])
+
+
+@libraries
+@pytest.mark.parametrize("cells", [["1,5", "2"], [datetime.date(2020, 1, 1)] * 2])
+def test_a_text_or_date_column_is_named(frame, cells):
+    with pytest.raises((ValueError, TypeError), match="Column 'odd' of X"):
+        read_table(frame({"a": [1.0, 2.0], "odd": cells}))
+
+
+@libraries
+def test_float32_frames_stay_float32(frame):
+    columns = {"a": np.ones(2, np.float32), "b": np.array([True, False])}
+    assert read_table(frame(columns)).values.dtype == np.float32

@@ -1,0 +1,42 @@
+"""Every dense estimator with data that suits it, for tests of what they all promise."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+
+import xpml
+from tests import datasets
+from tests.backends import host
+
+
+@dataclass
+class Subject:
+    estimator: type
+    method: str  # The one that shows most of the fitted state.
+    settings: dict = field(default_factory=dict)
+    classes: int = 0
+
+    def __call__(self, **settings):
+        return self.estimator(**self.settings | settings)
+
+    def data(self, m=120, n=4):
+        """Whole numbers from 0 to 255, which every dtype under test holds exactly."""
+        X = datasets.correlated(m, n)
+        y = datasets.labels_for(X, self.classes) if self.classes else datasets.regression(m, n)[1]
+        return np.clip(X * 35 + 128, 0, 255).round(), y
+
+    def answer(self, model, X):
+        return getattr(model, self.method)(X)
+
+    def outcome(self, X, y, **settings):
+        return host(self.answer(self(**settings).fit(X, y), X))
+
+
+SUBJECTS = {
+    "linear": Subject(xpml.LinearRegression, "predict"),
+    "linear-lbfgs": Subject(xpml.LinearRegression, "predict", {"solver": "lbfgs", "tol": 1e-14}),
+    "logistic": Subject(xpml.LogisticRegression, "predict_proba", {"tol": 1e-12}, classes=2),
+    "softmax": Subject(xpml.LogisticRegression, "predict_proba", {"tol": 1e-12}, classes=3),
+}
+every_estimator = pytest.mark.parametrize("subject", SUBJECTS.values(), ids=list(SUBJECTS))

@@ -1,0 +1,56 @@
+"""Every Python snippet in the docs and docstrings runs, and so does every example."""
+
+import doctest
+import importlib
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+import xpml
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MODULES = [path for path in sorted((ROOT / "xpml").rglob("*.py")) if b">>>" in path.read_bytes()]
+NEEDS_GPU = "# Needs a GPU."
+
+
+def snippets(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+
+
+def page_cases():
+    for page in PAGES:
+        if snippets(page):
+            yield pytest.param(page, False, id=page.name)
+        if any(NEEDS_GPU in snippet for snippet in snippets(page)):
+            yield pytest.param(page, True, id=f"{page.name}-gpu", marks=pytest.mark.gpu)
+
+
+@pytest.mark.parametrize(("page", "with_gpu"), list(page_cases()))
+def test_snippets_run_in_order_and_print_what_they_say(
+    page, with_gpu, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    scope = {"__name__": "__main__"}
+    for snippet in snippets(page):
+        if with_gpu or NEEDS_GPU not in snippet:
+            exec(compile(snippet, page.name, "exec"), scope)
+            printed = capsys.readouterr().out
+            for promised in re.findall(r"^print\(.*\)  # (.*)$", snippet, re.M):
+                assert promised in printed
+
+
+@pytest.mark.parametrize("path", MODULES, ids=lambda path: path.name)
+def test_docstring_examples(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    name = ".".join(path.relative_to(ROOT).with_suffix("").parts)
+    assert doctest.testmod(importlib.import_module(name)).failed == 0
+
+
+def test_the_digits_example(capsys):
+    runpy.run_path(str(ROOT / "examples" / "digits.py"), run_name="__main__")
+    printed = capsys.readouterr().out
+    assert f"backend:           {xpml.available_backends()[-1]}" in printed
+    assert float(re.search(r"held-out accuracy: ([\d.]+)%", printed)[1]) > 94

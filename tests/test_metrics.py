@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn import metrics as peer
+
+from xpml import metrics
+
+cases = given(m=st.integers(4, 50), weighted=st.booleans(), seed=st.integers(0, 999))
+
+
+def draw(m, weighted, seed, classes):
+    rng = np.random.default_rng(seed)
+    y = np.r_[np.arange(classes), rng.integers(classes, size=m - classes)]
+    return rng, y, np.r_[np.ones(classes), rng.integers(0, 4, m - classes)] if weighted else None
+
+
+@pytest.mark.parametrize(("average", "classes"), [("binary", 2), ("macro", 3), ("weighted", 3)])
+@cases
+def test_label_scores(xp64, average, classes, m, weighted, seed):
+    rng, y, weight = draw(m, weighted, seed, classes)
+    guess = rng.integers(classes, size=m)
+    want = peer.precision_recall_fscore_support(
+        y, guess, average=average, sample_weight=weight, zero_division=0
+    )
+    for pair in [(xp64(y), xp64(guess * 1.0)), (y.astype(str), guess.astype(str).tolist())]:
+        assert metrics.precision_recall_f1(*pair, weight, average=average) == pytest.approx(
+            want[:3]
+        )
+        assert metrics.accuracy(*pair, weight) == pytest.approx(
+            np.average(y == guess, weights=weight)
+        )
+
+
+@cases
+def test_roc_auc_counts_pairs(xp, m, weighted, seed):
+    rng, y, weight = draw(m, weighted, seed, 2)
+    scores = rng.integers(5, size=m) / 4
+    w = np.ones(m) if weight is None else weight
+    wins = (np.sign(scores[y == 1, None] - scores[y == 0]) + 1) / 2
+    want = w[y == 1] @ wins @ w[y == 0] / (w[y == 1].sum() * w[y == 0].sum())
+    assert metrics.roc_auc(xp(y), xp(scores), weight) == pytest.approx(want)
+    assert metrics.roc_auc(y, xp(scores), weight, positive=0) == pytest.approx(1 - want)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@cases
+def test_log_loss(xp, classes, m, weighted, seed):
+    rng, y, weight = draw(m, weighted, seed, classes)
+    p = rng.dirichlet(np.full(classes, 3), m)
+    want = pytest.approx(peer.log_loss(y, p, sample_weight=weight), 1e-5)
+    assert metrics.log_loss(xp(y), xp(p[:, 1] if classes == 2 else p), weight) == want
+    assert metrics.log_loss(y, xp(p[:, ::-1]), weight, classes=np.arange(classes)[::-1]) == want
+
+
+@pytest.mark.parametrize("shape", [(), (2,)])
+@cases
+def test_regression_scores(xp, shape, m, weighted, seed):
+    rng, _, weight = draw(m, weighted, seed, 2)
+    y, guess = xp.rounded(rng.normal(1e4, 1, size=(2, m, *shape)))
+    want = peer.root_mean_squared_error(y, guess, sample_weight=weight)
+    assert metrics.rmse(xp(y), xp(guess), weight) == pytest.approx(want)
+    want = peer.r2_score(y, guess, sample_weight=weight)
+    assert metrics.r2(xp(y), xp(guess), weight) == pytest.approx(want)
+
+
+def test_edge_values(xp64):
+    assert metrics.rmse(xp64(np.uint8([0])), xp64(np.uint8([255]))) == 255
+    assert metrics.rmse(xp64([[1.0], [2.0]]), [1, 2]) == 0
+    assert metrics.r2(xp64([0.1] * 3), [0.1] * 3) == 1
+    assert metrics.r2(xp64([0.1] * 3), [0.2] * 3) == 0
+    assert metrics.precision_recall_f1(xp64([0, 0]), [0, 0]) == (0, 0, 0)
+    assert metrics.log_loss(xp64([0, 1]), [1.0, 1.0]) == pytest.approx(-np.log(2.0**-52) / 2)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: metrics.accuracy([1, 2], ["1", "2"]), "different types, such as 1 and '1'"),
+        (lambda: metrics.accuracy([1, 2], [1]), "y_pred has shape .* y_true has 2 rows"),
+        (lambda: metrics.accuracy([0, 1], [0.2, 0.9]), "y_pred is continuous"),
+        (lambda: metrics.precision_recall_f1([0, 1, 2], [0, 1, 2]), "average='macro'"),
+        (lambda: metrics.roc_auc([1, 1], [0.1, 0.2]), "only one class"),
+        (lambda: metrics.log_loss([1, 1], [[0.5, 0.5]] * 2), "pass classes="),
+        (lambda: metrics.log_loss([0, 1], [-1.0, 3.0]), "must lie in"),
+        (lambda: metrics.rmse([1, 2], [1, np.nan]), "y_pred has a missing value.* at row 1"),
+        (lambda: metrics.r2([], []), "non-empty"),
+    ],
+)
+def test_bad_arguments(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call()
