@@ -42,9 +42,9 @@ def _race(X: Any, y: Any, setting: Setting, l2: float = 1.0, multiclass: str = "
         attempts = partial(_like_sklearn, "sklearn", "lbfgs", l2, one_vs_all)
         peers = [Peer("sklearn on PyTorch", "torch", on_torch(attempts, X, y)), peer("cuml", "qn")]
     else:
-        peers = [peer("sklearn", "newton-cg"), peer("sklearn", "lbfgs")]
+        peers = [peer("sklearn", "lbfgs"), peer("sklearn", "newton-cg")]
         if X.shape[1] * (1 if one_vs_all or classes == 2 else classes) < 5000:
-            peers.insert(0, peer("sklearn", "newton-cholesky"))
+            peers.append(peer("sklearn", "newton-cholesky"))
             peers += [Peer("glum", "glum", _glum(l2, X, y))] * (classes == 2)
         peers += [peer("sklearnex", "lbfgs"), peer("sklearnex", "newton-cg")]
     theta = X[0].copy() if classes == 2 else X[:classes].T.copy()

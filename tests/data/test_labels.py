@@ -2,7 +2,6 @@ import datetime
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -34,7 +33,6 @@ def test_integer_codes_point_back_to_their_labels(xp64, values):
         pd.Series(["b", "a", "b"], dtype="category"),
         pd.Series([3, 1, 3], dtype="Int64"),
         pd.Series([True, False], dtype="boolean"),
-        pl.Series(["b", "a", "b"], dtype=pl.Categorical),
     ],
     ids=lambda y: str(getattr(y, "dtype", y)),
 )

@@ -55,3 +55,8 @@ def test_a_text_or_date_column_is_named(frame, cells):
 def test_float32_frames_stay_float32(frame):
     columns = {"a": np.ones(2, np.float32), "b": np.array([True, False])}
     assert read_table(frame(columns)).values.dtype == np.float32
+
+
+@pytest.mark.parametrize("y", [pl.Series(["b", "a"], dtype=pl.Categorical), pa.array(["b", "a"])])
+def test_labels_from_a_column(y):
+    assert xpml.LogisticRegression().fit([[0], [1]], y).predict([[-5]]).tolist() == ["b"]

@@ -99,11 +99,10 @@ class CudaNamespace(Namespace):
         return bool(X.flags.c_contiguous)
 
     def sum(self, x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
-        if axis is None or x.ndim != 2 or x.shape[0] < _TALL or x.dtype.kind != "f":
+        if axis != 0 or x.ndim != 2 or x.shape[0] < _TALL or x.dtype.kind != "f":
             return x.sum(axis, keepdims=keepdims)
-        ones = cupy.ones(x.shape[axis], x.dtype)
-        total = ones @ x if axis == 0 else x @ ones
-        return cupy.expand_dims(total, axis) if keepdims else total
+        total = cupy.ones(x.shape[0], x.dtype) @ x
+        return total[None, :] if keepdims else total
 
     def max(self, x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
         return _reduce(cupy.max, x, axis, keepdims)
@@ -115,6 +114,10 @@ class CudaNamespace(Namespace):
         return (a * b).sum(-1)
 
     def subtract_as(self, X: Array, shift: Array, dtype: DType) -> Array:
+        is_in_pairs = X.flags.c_contiguous and X.shape[1] % 2 == 0 and X.data.ptr % 8 == 0
+        if is_in_pairs and X.dtype == dtype == cupy.float32:
+            # A kernel's time goes by its count of elements, so take two floats as one number.
+            return (X.view(cupy.complex64) - shift.copy().view(cupy.complex64)).view(dtype)
         return cupy.subtract(X, shift, dtype=dtype, casting="unsafe")
 
     def bincount(self, codes: Array, weights: Array | None, count: int) -> Array:

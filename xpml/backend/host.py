@@ -29,7 +29,7 @@ class HostNamespace(Namespace):
         return threads.one_blas_thread() if nbytes > _WORTH_THREADS_BYTES else nullcontext()
 
     def each(self, task: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-        return threads.in_order(task, items)
+        return map(task, items) if len(items) == 1 else threads.in_order(task, items)
 
     def matmul(self, a: Array, b: Array) -> Array:
         if b.ndim > 2 or a.ndim > 2 or a.size < 4096:
@@ -80,6 +80,9 @@ class HostNamespace(Namespace):
         if count > _SKINNY:
             return super().one_hot(codes, count, dtype)
         return (np.arange(count, dtype=codes.dtype)[:, None] == codes).astype(dtype).T
+
+    def diag(self, vector: Array) -> Array:
+        return np.diag(vector)
 
     def qr_triangle(self, A: Array) -> Array:
         return np.linalg.qr(A, mode="r")

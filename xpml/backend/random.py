@@ -2,26 +2,32 @@
 
 import numbers
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from xpml.backend.namespace import Array, Namespace
 
-Seed: TypeAlias = "int | np.random.Generator | np.random.RandomState | None"
 _GOLDEN = 0.6180339887498949
 
 
-def generator(random_state: Any) -> "np.random.Generator":
-    """The generator that a `random_state` argument stands for."""
-    if isinstance(random_state, np.random.RandomState):
-        random_state = random_state.randint(2**31)
+def check_seed(random_state: Any) -> None:
+    """Raise unless `generator` can take this."""
     is_seed = isinstance(random_state, numbers.Integral) and int(random_state) >= 0
-    if not (is_seed or random_state is None or isinstance(random_state, np.random.Generator)):
+    if random_state is None or is_seed:
+        return
+    if not isinstance(random_state, np.random.Generator | np.random.RandomState):
         raise ValueError(
             "random_state must be None, a non-negative integer or a NumPy generator, "
             f"not {random_state!r}."
         )
+
+
+def generator(random_state: Any) -> "np.random.Generator":
+    """The generator that a `random_state` argument stands for."""
+    check_seed(random_state)
+    if isinstance(random_state, np.random.RandomState):
+        random_state = random_state.randint(2**31)
     return np.random.default_rng(random_state)
 
 

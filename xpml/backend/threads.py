@@ -80,7 +80,7 @@ def _pool(threads: int) -> ThreadPoolExecutor:
 
 def in_order(task: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """Yield `task(item)` for each item, running only a few ahead so that memory stays bounded."""
-    threads = 1 if len(items) < 2 or hasattr(_worker, "in_pool") else thread_count()
+    threads = 1 if hasattr(_worker, "in_pool") else thread_count()
     if threads == 1:
         yield from map(task, items)
         return

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from xpml.backend.random import generator
+from xpml.backend.random import check_seed
 from xpml.solvers.monitor import Monitor, Progress
 
 
@@ -24,7 +24,7 @@ class Iterative:
 
     @contextmanager
     def _monitored(self) -> Iterator[Monitor]:
-        generator(self.random_state)
+        check_seed(self.random_state)
         with Monitor(self.max_iter, self.tol, self.verbose, self.callback) as monitor:
             yield monitor
         self.n_iter_, self.converged_ = monitor.n_iter, monitor.converged

@@ -8,7 +8,7 @@ change with the number of threads.
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
@@ -35,7 +35,7 @@ def merged(first: Any, second: Any) -> Any:
     return tuple(map(merged, first, second)) if type(first) is tuple else first + second
 
 
-@dataclass(frozen=True)
+@dataclass
 class Rows:
     """A data set as it is stored, and how to present its blocks to formulas."""
 
@@ -60,7 +60,8 @@ class Rows:
 
     def but(self, **changes: Any) -> "Rows":
         """The same rows with some fields changed."""
-        return replace(self, **changes)
+        fields = vars(self)  # Quicker than `dataclasses.replace`, which shows in small fits.
+        return Rows(**{name: fields[name] for name in self.__dataclass_fields__} | changes)
 
     @property
     def n_rows(self) -> int:

@@ -37,8 +37,7 @@ class Curvature(Geometry):
         super().__init__(floors)
         self.objective, self.rows, self.xp = objective, objective.rows, objective.rows.xp
         self.is_singular = False
-        #: For each problem without an optimum, a good point from before its weights ran away.
-        self.unbounded: dict[int, Array] = {}
+        self.is_unbounded = False
         self._monitor = monitor
         self._hessians = Hessians(objective)
         self._k, self._is_coupled = self.rows.n_outputs, objective.loss.couples_outputs
@@ -129,11 +128,19 @@ class Curvature(Geometry):
         start, its_cost, steps = self._tails.get(i, (x[i, :], cost, 0))
         if its_cost - cost > 10 * self._monitor.tol * cost:
             start, its_cost, steps = x[i, :], cost, 0
-        self._tails[i] = start, its_cost, steps + 1
         is_separated = cost < 1e5 * self.floors[i]  # Less than one misclassified row would cost.
-        if is_separated or steps == _TAIL_STEPS:
-            self.unbounded[i] = start
-        return is_local or i in self.unbounded
+        is_endless = is_separated or steps == _TAIL_STEPS
+        self.is_unbounded |= is_endless
+        if steps or not is_local:
+            self._tails[i] = start, its_cost, steps + 1
+        else:
+            self._tails.pop(i, None)
+        return is_local or is_endless
+
+    def before_tails(self, x: Array) -> Array:
+        """x, with each problem taken back to where its cost last fell, before weights ran away."""
+        tails = self._tails
+        return self.xp.stack([tails[i][0] if i in tails else x[i, :] for i in range(x.shape[0])])
 
     def _is_local(self, theta: Array, step: Array, ask: list[bool]) -> list[bool]:
         """Whether the Hessian stays much the same over the step, so that its forecast holds.

@@ -7,13 +7,13 @@ Each has its own curvature pairs and line search, and stops on its own.
 import math
 from collections import deque
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 from xpml.backend import Array, Namespace
 from xpml.solvers.line_search import LineSearch
 from xpml.solvers.monitor import Monitor
-
-_PAIRS = 10
+from xpml.solvers.pairs import Pairs
 
 
 class Geometry:
@@ -42,165 +42,138 @@ class Geometry:
         return ask
 
 
-class _Point(NamedTuple):
-    x: Array
-    costs: list[float]
-    gradient: Array
+class LBFGS:
+    """Minimises each cost of `fun(x) -> (costs, gradient)` over its row of x.
 
-
-class _Pairs:
-    """The latest steps s and gradient changes y, in the compact form of Byrd et al. (1994).
-
-    It takes a few products in place of the two-loop recursion's dozens of vector operations.
+    `eps` is the precision that `fun` computes in. `costs` and `gradient` are those at `x`.
     """
 
-    def __init__(self, xp: Namespace, like: Array) -> None:
-        self.xp, self.count = xp, 0
-        problems, size = like.shape
-        self.s = xp.zeros((problems, _PAIRS, size), dtype=like.dtype)
-        self.y = xp.zeros((problems, _PAIRS, size), dtype=like.dtype)
-        self.sy = xp.zeros((problems, _PAIRS, 1), dtype=like.dtype)
-        # The inverse of the triangular matrix of sᵢ·yⱼ with i no newer than j.
-        self.inverse = xp.zeros((problems, _PAIRS, _PAIRS), dtype=like.dtype)
-        self.scale = xp.ones((problems, 1), dtype=like.dtype)
+    def __init__(
+        self,
+        xp: Namespace,
+        fun: Callable[[Array], tuple[Array, Array]],
+        x: Array,
+        geometry: Geometry,
+        eps: float,
+    ) -> None:
+        self.xp, self._fun, self._geometry, self._eps = xp, fun, geometry, eps
+        costs, self.gradient = fun(x)
+        self.x, self.costs = x, xp.floats(costs)
+        self._first_costs = self.costs
+        self._recent = deque([self.costs], maxlen=32)
+        self._is_open = [True] * len(self.costs)
+        self._pairs: Pairs | None = None
+        self._age: float = math.inf  # The steps since the geometry was refreshed.
+        self._promised = [math.inf] * len(self.costs)  # The least gain that a failed step forecast.
+        self._is_stuck = False
 
-    def add(self, s: Array, y: Array, solve: Callable[[Array], Array]) -> None:
-        xp, slot = self.xp, self.count % _PAIRS
-        sy = xp.vecdot(s, y)[:, None]
-        usable = sy > 0  # Any other pair would spoil the descent, so it gets weight 0.
-        rho = 1 / xp.where(usable, sy, math.inf)
-        self.scale = xp.where(usable, sy / xp.vecdot(y, solve(y))[:, None], self.scale)
-        self.s[:, slot, :], self.y[:, slot, :], self.sy[:, slot, :] = s, y, sy
-        self.inverse[:, slot, :] = 0.0
-        self.inverse[:, :, slot] = 0.0
-        overlaps = xp.matmul(self.inverse, xp.matmul(self.s, y[:, :, None]))
-        self.inverse[:, :, slot] = -rho * overlaps[:, :, 0]
-        self.inverse[:, slot, slot] = rho[:, 0]
-        self.count += 1
+    def run(
+        self, monitor: Monitor, describe: Callable[[Array], Any], limit: float = math.inf
+    ) -> Array:
+        """Step until done, or until the monitor has counted `limit`. A callback sees `describe(x)`."""
+        # With tol = 0 every step is counted, even when only steps of length 0 are left.
+        while monitor.allows_step(limit) and (any(self._is_open) or not monitor.tol):
+            if any(self._is_open):
+                self._step(monitor.tol and max(monitor.tol, 100 * self._eps**2))
+            monitor.record(sum(self.costs), partial(describe, self.x))
+        monitor.converged = not (any(self._is_open) or self._is_stuck)
+        if self._is_stuck:
+            monitor.complaint = (
+                "The line search found no lower cost, although the gradient promised one: check "
+                "that the gradient is right, or compute in float64."
+            )
+        return self.x
 
-    def times(self, gradient: Array, solve: Callable[[Array], Array]) -> Array:
-        """The inverse Hessian that `solve` and the pairs imply, times `gradient`."""
-        xp = self.xp
-        alpha = xp.matmul(self.inverse, xp.matmul(self.s, gradient[:, :, None]))
-        base = self.scale * solve(gradient - xp.matmul(alpha.mT, self.y)[:, 0, :])
-        beta = xp.matmul((self.sy * alpha - xp.matmul(self.y, base[:, :, None])).mT, self.inverse)
-        return base + xp.matmul(beta, self.s)[:, 0, :]
+    def _step(self, tol: float) -> None:
+        geometry = self._geometry
+        if self._age >= geometry.lifetime:
+            self._refresh()
+        step, slopes, is_near = self._propose(tol)
+        if is_near == self._is_open and not self._is_fresh:
+            self._refresh()
+            step, slopes, is_near = self._propose(tol)
+        is_near = [near and self._is_fresh for near in is_near]
+        is_last = geometry.confirms(self.x, step, self.costs, is_near) if any(is_near) else is_near
 
-
-def lbfgs(
-    xp: Namespace,
-    fun: Callable[[Array], tuple[Array, Array]],
-    x: Array,
-    geometry: Geometry,
-    monitor: Monitor,
-    *,
-    eps: float,
-    describe: Callable[[Array], Any],
-    limit: float = math.inf,
-    known: tuple[Array, Array] | None = None,
-) -> Array:
-    """Minimise each cost of `fun(x) -> (costs, gradient)` over its row of x.
-
-    `eps` is the precision that `fun` computes in, `describe` turns x into what a callback should
-    see, and `limit` is a step count at which to hand back control early. `known` is `fun(x)`.
-    """
-    costs, gradient = known or fun(x)
-    point = _Point(x, xp.floats(costs), gradient)
-    recent = deque([point.costs], maxlen=32)
-    is_open = [True] * x.shape[0]
-    pairs: _Pairs | None = None
-    tol, floors = max(monitor.tol, 100 * eps**2), geometry.floors
-    age, is_stale, is_stuck = 0, True, False
-    while monitor.allows_step(limit) and any(is_open):
-        if is_stale or age >= geometry.lifetime:
-            if geometry.refresh(point.x, is_open) and not geometry.patience:
-                pairs = None
-            age, is_stale = 0, False
-        solve = geometry.solve
-        step = -(pairs.times(point.gradient, solve) if pairs else solve(point.gradient))
-        slopes = xp.floats(xp.vecdot(point.gradient, step))
-
-        # A quadratic model puts the gap to the optimum at half the slope.
-        earlier = recent[max(-1 - geometry.patience, -len(recent))]
-        is_near = [
-            is_open[i]
-            and monitor.tol > 0
-            and max(-slopes[i] / 2, earlier[i] - cost) <= max(tol * abs(cost), floors[i])
-            for i, cost in enumerate(point.costs)
+        searches = [
+            self._line_search(i, slope, is_near[i] and not is_last[i])
+            for i, slope in enumerate(slopes)
         ]
-        is_fresh = age == 0 or geometry.lifetime == math.inf
-        if is_near == is_open and not is_fresh:
-            is_stale = True
-            continue
-        is_last = [False] * len(is_near)
-        if is_fresh and any(is_near) and len(recent) > geometry.patience:
-            is_last = geometry.confirms(point.x, step, point.costs, is_near)
+        x, gradient = self.x, self.gradient
+        self._follow(step, searches, is_last)
+        self._recent.append(self.costs)
+        self._is_open = [was and not last for was, last in zip(self._is_open, is_last, strict=True)]
+        if self._must_restart(searches, slopes):
+            self._pairs, self._age = None, math.inf
+            return
+        self._age += 1
+        if any(self._is_open) and (geometry.patience or self._age < geometry.lifetime):
+            self._pairs = self._pairs or Pairs(self.xp, x)
+            self._pairs.add(self.x - x, self.gradient - gradient, geometry.solve)
 
-        searches = []
-        for i, (cost, slope) in enumerate(zip(point.costs, slopes, strict=True)):
-            # Newton steps fall short on exponential tails, so search further after a refresh, and
-            # much further where a small gain was not believed.
-            is_tail = is_fresh and is_near[i] and not is_last[i] and not geometry.patience
-            flatness, noise = (
-                1e-3 if is_tail else 0.25 if age == 0 else 0.9,
-                100 * eps * abs(cost) + floors[i],
-            )
-            searches.append(
-                LineSearch(cost, slope if is_open[i] else 0, flatness, noise, geometry.is_convex)
-            )
-        reached = _search(xp, fun, point, step, searches, is_last)
+    @property
+    def _is_fresh(self) -> bool:
+        return self._age == 0 or self._geometry.lifetime == math.inf
 
+    def _refresh(self) -> None:
+        if self._geometry.refresh(self.x, self._is_open) and not self._geometry.patience:
+            self._pairs = None  # They could only spoil a good Hessian.
+        self._age = 0
+
+    def _propose(self, tol: float) -> tuple[Array, list[float], list[bool]]:
+        """The step, its slopes, and which problems are within `tol` by its forecast."""
+        solve, patience = self._geometry.solve, self._geometry.patience
+        step = -(self._pairs.times(self.gradient, solve) if self._pairs else solve(self.gradient))
+        slopes = self.xp.floats(self.xp.vecdot(self.gradient, step))
+        is_near = [False] * len(slopes)
+        if tol and len(self._recent) > patience:
+            for i, (cost, earlier) in enumerate(
+                zip(self.costs, self._recent[-1 - patience], strict=True)
+            ):
+                gap = max(-slopes[i] / 2, earlier - cost)  # A parabola's gain is half its slope.
+                allowed = max(tol * abs(cost), self._geometry.floors[i])
+                is_near[i] = self._is_open[i] and gap <= allowed
+        return step, slopes, is_near
+
+    def _line_search(self, i: int, slope: float, is_doubted: bool) -> LineSearch:
+        # Newton steps fall short on exponential tails, so search further after a refresh, and much
+        # further where a small gain was not believed.
+        geometry, cost = self._geometry, self.costs[i]
+        flatness = 1e-3 if is_doubted and not geometry.patience else 0.9 if self._age else 0.25
+        noise = 100 * self._eps * abs(cost) + geometry.floors[i]
+        return LineSearch(cost, slope * self._is_open[i], flatness, noise, geometry.is_convex)
+
+    def _follow(self, step: Array, searches: list[LineSearch], is_last: list[bool]) -> None:
+        """Run all problems' line searches side by side, and move to where they end."""
+        xp, start, count = self.xp, self.x, len(searches)
+        lengths = [0.0] * count
+        while (wanted := [search.length for search in searches]) != lengths:
+            lengths = wanted
+            if lengths == [1.0] * count:
+                self.x = start + step
+            else:
+                stretch = xp.asarray(lengths, dtype=step.dtype)[:, None]
+                self.x = xp.where(stretch > 0, start + stretch * step, start)
+            costs, self.gradient = self._fun(self.x)
+            values = xp.floats(xp.concat([costs, xp.vecdot(self.gradient, step)]))
+            self.costs = values[:count]
+            for i, search in enumerate(searches):
+                search.tell(values[i], values[count + i])
+                if is_last[i] and not search.is_over:  # A finishing touch is not worth a search.
+                    search.give_up()
+
+    def _must_restart(self, searches: list[LineSearch], slopes: list[float]) -> bool:
+        """After a failed search, try again without memory; if that fails too, the problem ends."""
+        must_restart = False
         for i, search in enumerate(searches):
-            if is_last[i]:
-                is_open[i] = False
-            elif is_open[i] and not search.length:
-                if pairs is None and is_fresh:  # The arithmetic has no more to give.
-                    is_open[i] = False
-                    is_stuck |= not -slopes[i] <= eps**0.5 * abs(point.costs[i]) + floors[i]
-                else:
-                    is_stale = True
-        if is_stale:
-            pairs = None
-        elif any(is_open) and (geometry.patience or age + 1 < geometry.lifetime):
-            pairs = pairs or _Pairs(xp, x)
-            pairs.add(reached.x - point.x, reached.gradient - point.gradient, solve)
-        point, age = reached, age + 1
-        recent.append(point.costs)
-        monitor.record(sum(point.costs), lambda x=point.x: describe(x))  # type: ignore[misc]
-
-    monitor.converged = not any(is_open) and not is_stuck
-    if is_stuck:
-        monitor.complaint = (
-            "The line search found no lower cost, although the gradient promised one: check that "
-            "the gradient is right, or compute in float64."
-        )
-    while not monitor.tol and monitor.allows_step(limit):  # Steps of length 0 are all that is left.
-        monitor.record(sum(point.costs), lambda: describe(point.x))
-    return point.x
-
-
-def _search(
-    xp: Namespace,
-    fun: Callable[[Array], tuple[Array, Array]],
-    start: _Point,
-    step: Array,
-    searches: list[LineSearch],
-    is_last: list[bool],
-) -> _Point:
-    """Run all problems' line searches side by side, and return the point where they end."""
-    point, lengths = start, [0.0] * len(searches)
-    while (wanted := [search.length for search in searches]) != lengths:
-        lengths = wanted
-        if all(length == 1 for length in lengths):
-            x = start.x + step
-        else:
-            stretch = xp.asarray(lengths, dtype=step.dtype)[:, None]
-            x = xp.where(stretch > 0, start.x + stretch * step, start.x)
-        costs, gradient = fun(x)
-        values = xp.floats(xp.concat([costs, xp.vecdot(gradient, step)]))
-        point = _Point(x, values[: len(searches)], gradient)
-        for i, search in enumerate(searches):
-            search.tell(values[i], values[len(searches) + i])
-            if is_last[i] and not search.is_over:  # A finishing touch is not worth a search.
-                search.give_up()
-    return point
+            if search.length or not self._is_open[i]:
+                self._promised[i] = math.inf
+                continue
+            self._promised[i] = min(self._promised[i], -slopes[i])
+            if self._pairs or not self._is_fresh:
+                must_restart = True
+                continue
+            self._is_open[i] = False
+            noise = self._eps**0.5 * abs(self.costs[i]) + self._eps * abs(self._first_costs[i])
+            self._is_stuck |= not self._promised[i] <= noise
+        return must_restart

@@ -8,7 +8,7 @@ from typing import Any
 from xpml.backend import Array, is_array, move, namespace_of
 from xpml.data import settings
 from xpml.data.arrays import as_numbers, require_finite, working_dtype
-from xpml.solvers.lbfgs import Geometry, lbfgs
+from xpml.solvers.lbfgs import LBFGS, Geometry
 from xpml.solvers.monitor import Monitor, Progress
 
 CostFunction = Callable[[Any], tuple[Any, Any]]
@@ -97,19 +97,12 @@ def minimize(
         return xp.asarray([cost], dtype=xp.wide), gradient[None, :]
 
     with xp.active(), Monitor(max_iter, tol, verbose, callback) as monitor:
-        cost, gradient = flat(flat.start)
-        if not (math.isfinite(cost) and xp.all_finite(gradient)):
+        geometry = Geometry([0.0])
+        search = LBFGS(xp, as_one_problem, flat.start[None, :], geometry, eps)
+        if not (math.isfinite(search.costs[0]) and xp.all_finite(search.gradient)):
             raise ValueError("fun is not finite at theta: start where it is.")
-        x = lbfgs(
-            xp,
-            as_one_problem,
-            flat.start[None, :],
-            Geometry([(8 * eps) ** 2 * abs(cost)]),
-            monitor,
-            eps=eps,
-            known=(xp.asarray([cost], dtype=xp.wide), gradient[None, :]),
-            describe=lambda x: flat.shaped(x[0, :]),
-        )[0, :]
+        geometry.floors = [(8 * eps) ** 2 * abs(search.costs[0])]
+        x = search.run(monitor, lambda x: flat.shaped(x[0, :]))[0, :]
         history = monitor.history
         return Minimum(flat.shaped(x), history[-1], monitor.n_iter, monitor.converged, history)
 

@@ -1,6 +1,7 @@
 """Fitting a linear model of any loss by L-BFGS, preconditioned with its own Hessian."""
 
 import math
+import operator
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from xpml.moments import centred_targets, impression
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
 from xpml.objectives.losses import SQUARED
 from xpml.solvers.curvature import Curvature
-from xpml.solvers.lbfgs import lbfgs
+from xpml.solvers.lbfgs import LBFGS
 from xpml.solvers.monitor import Monitor
 from xpml.solvers.row_space import RowSpace
 from xpml.solvers.spectrum import rank, without_null_part
@@ -54,15 +55,14 @@ def _minimise(
 ) -> Array:
     rows, xp = objective.rows, objective.rows.xp
     theta, is_singular = _run(objective, theta, monitor, describe, limit)
-    if is_singular and rows.dtype != xp.wide and monitor.allows_step(limit):
+    can_go_on = monitor.allows_step(limit) and monitor.complaint != _NO_OPTIMUM
+    if is_singular and rows.dtype != xp.wide and can_go_on:
         monitor.complaint = None
         in_float64 = replace(objective, rows=rows.but(dtype=xp.wide))
         theta, is_singular = _run(in_float64, theta, monitor, describe, limit)
-    if not is_singular or rows.n_features > rows.n_rows - objective.intercept:
-        return theta
-    if monitor.converged and not objective.l2 and _is_held_by_nothing(objective, theta):
-        monitor.converged, monitor.complaint = False, _NO_OPTIMUM
-    return without_null_part(rows, theta, objective.intercept)
+    if is_singular and rows.n_features < rows.n_rows:
+        return without_null_part(rows, theta, objective.intercept)
+    return theta
 
 
 def _is_held_by_nothing(objective: LinearObjective, theta: Array) -> bool:
@@ -72,8 +72,8 @@ def _is_held_by_nothing(objective: LinearObjective, theta: Array) -> bool:
         lambda block: objective.loss.curvature(xp, logits(xp, theta, block.X)) > 1e-8,
         scratch=SCRATCH_PER_LOGIT * theta.shape[1],
     )
-    if xp.all(in_doubt):
-        return False
+    if xp.all(in_doubt) or rows.n_features >= rows.n_rows:
+        return not xp.all(in_doubt)
     full = rank(rows, objective.intercept)
     for j in range(theta.shape[1]):
         weight = xp.astype(in_doubt[:, j], xp.wide) * (1.0 if rows.weight is None else rows.weight)
@@ -98,61 +98,52 @@ def _run(
         change = -level if shift is None else xp.matmul(shift, theta[1:, :]) - level
         return xp.concat([theta[:1, :] + sign * change, theta[1:, :]])
 
-    objective = replace(objective, rows=rows)
-    curvature = Curvature(objective, monitor, _floors(objective))
-    x, known = curvature.packed(moved(theta, 1)), None
+    centred = replace(objective, rows=rows)
+    curvature = Curvature(centred, monitor, _floors(centred))
+    x, search = curvature.packed(moved(theta, 1)), None
     if objective.loss is not SQUARED and not xp.any(theta[1:, :] != 0):
-        x, known = _head_start(curvature, x)
-    x = lbfgs(
-        xp,
-        curvature.evaluate,
-        x,
-        curvature,
-        monitor,
-        eps=xp.eps(rows.dtype),
-        describe=lambda x: describe(moved(curvature.theta(x), -1)),
-        limit=limit,
-        known=known,
-    )
-    if curvature.unbounded:
-        x = xp.stack([curvature.unbounded.get(i, x[i, :]) for i in range(x.shape[0])])
+        search = _with_head_start(curvature, x)
+    search = search or _search(curvature, x)
+    x = search.run(monitor, lambda x: describe(moved(curvature.theta(x), -1)), limit)
+    is_suspect = monitor.converged and curvature.is_singular and not objective.l2
+    if curvature.is_unbounded or (
+        is_suspect and _is_held_by_nothing(objective, moved(curvature.theta(x), -1))
+    ):
+        x = curvature.before_tails(x)
         monitor.converged, monitor.complaint = False, _NO_OPTIMUM
     return moved(curvature.theta(x), -1), curvature.is_singular
 
 
-def _head_start(whole: Curvature, x: Array) -> tuple[Array, tuple[Array, Array] | None]:
-    """On many rows, take the first rough steps on a sample. Also returns the evaluation there."""
+def _search(curvature: Curvature, x: Array) -> LBFGS:
+    xp = curvature.xp
+    return LBFGS(xp, curvature.evaluate, x, curvature, xp.eps(curvature.rows.dtype))
+
+
+def _with_head_start(whole: Curvature, x: Array) -> LBFGS | None:
+    """On many rows, a search that has taken its first rough steps on a sample of them."""
     rows, xp = whole.rows, whole.xp
     count = min(rows.n_rows // 16, max(200 * rows.n_features, 20_000))
     if count < max(20 * rows.n_features, _LEAST_HEAD_START_ROWS):
-        return x, None
+        return None
     X, y, weight, _, _ = rows.probe(count)
     # A class or column that the sample barely shows would be fitted to noise.
     counted = xp.ones_like(y[:, :1]) if weight is None else xp.sign(weight)[:, None]
     if xp.any(xp.minimum(xp.sum(counted * y, axis=0), xp.sum(counted * (1 - y), axis=0)) < 50):
-        return x, None
+        return None
     X = X * xp.astype(xp.sum(xp.astype(X != 0, X.dtype), axis=0) >= 50, X.dtype)
     if not xp.all_finite(xp.sum(X, axis=0)):
-        return x, None
+        return None
     sample = Rows(
         xp, X, rows.dtype, y=y, weight=None if weight is None else xp.cast(weight, xp.wide)
     )
     objective = replace(whole.objective, rows=sample, l2=whole.objective.l2 * count / rows.n_rows)
     monitor = Monitor(max_iter=4, tol=0)
     part = Curvature(objective, monitor, whole.floors)
-    before = part.evaluate(x)
-    ahead = lbfgs(
-        xp,
-        part.evaluate,
-        x,
-        part,
-        monitor,
-        eps=xp.eps(rows.dtype),
-        describe=part.theta,
-        known=before,
-    )
-    after = whole.evaluate(ahead)  # A wild value outside the sample can make this far worse.
-    return (ahead, after) if xp.all(after[0] < before[0]) else (x, None)
+    rough = _search(part, x)
+    before = rough.costs
+    search = _search(whole, rough.run(monitor, part.theta))
+    # A wild value outside the sample can make that start far worse than none.
+    return search if all(map(operator.lt, search.costs, before)) else None
 
 
 def _floors(objective: LinearObjective) -> list[float]:

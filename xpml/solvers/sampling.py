@@ -140,7 +140,9 @@ class Sampler:
         strength = self.curvature(z, block)
         diagonal = self._weighted(squares, strength)
         leverage = xp.minimum(logits(xp, scale, squares), 1e37)
-        chance = strength * leverage
+        # The even share keeps in large groups of flat rows that no single column marks out.
+        even = sample_size(self.rows, form) / (16 * self.rows.n_rows)
+        chance = strength * leverage + even
         if form is not Form.EACH:
             chance = xp.sum(chance, axis=1, keepdims=True) / k
             strength = xp.sum(strength, axis=1, keepdims=True) / k
@@ -161,7 +163,7 @@ class Sampler:
         return self.xp.cast(self.xp.matmul(factor.T, factor), self.xp.wide)
 
     def _factor(self, X: Array, weight: Array, z: Array | None = None) -> Array:
-        """The rows √w [1, x], or √w softmax(z) ⊗ [1, x]."""
+        """The rows √w [1, x], or with logits √w softmax(z) ⊗ [1, x]."""
         xp = self.xp
         root = xp.cast(xp.sqrt(weight), self.dtype)[:, None]
         factor = xp.concat(
