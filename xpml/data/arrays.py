@@ -62,7 +62,8 @@ def as_numbers(data: Any, name: str, names: Names = None) -> Array:
 
 def is_missing(value: object) -> bool:
     """Whether an object stands for no value: None, NaN, NaT or pandas' NA."""
-    return value is None or ((value == value) is not True and (value == value) is not np.True_)
+    same: object = value == value
+    return value is None or not (isinstance(same, bool | np.bool_) and same)
 
 
 def _objects_to_floats(array: Array, name: str, names: Names) -> Array:

@@ -24,7 +24,7 @@ class Block(NamedTuple):
     """Some rows on the computing device, in the working float."""
 
     X: Array
-    y: Array | None  # A column for each target or class.
+    y: Array  # A column for each target or class; `None` if the rows have none.
     weight: Array | None
     note: Array | None  # Whatever a solver has attached to each row.
     start: int

@@ -70,7 +70,7 @@ class LBFGS:
     def run(
         self, monitor: Monitor, describe: Callable[[Array], Any], limit: float = math.inf
     ) -> Array:
-        """Step until done, or until the monitor has counted `limit`. A callback sees `describe(x)`."""
+        """Step until done, or until step number `limit`. A callback sees `describe(x)`."""
         # With tol = 0 every step is counted, even when only steps of length 0 are left.
         while monitor.allows_step(limit) and (any(self._is_open) or not monitor.tol):
             if any(self._is_open):
