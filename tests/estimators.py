@@ -8,6 +8,7 @@ import pytest
 import xpml
 from tests import datasets
 from tests.backends import host
+from xpml.backend import is_array
 
 
 @dataclass
@@ -33,10 +34,23 @@ class Subject:
         return host(self.answer(self(**settings).fit(X, y), X))
 
 
+FEW_EPOCHS = {"max_iter": 2, "tol": 0, "random_state": 0}
+SMALL_NETWORK = {"hidden_layer_sizes": 64, "activation": "tanh"} | FEW_EPOCHS
 SUBJECTS = {
     "linear": Subject(xpml.LinearRegression, "predict"),
     "linear-lbfgs": Subject(xpml.LinearRegression, "predict", {"solver": "lbfgs", "tol": 1e-14}),
     "logistic": Subject(xpml.LogisticRegression, "predict_proba", {"tol": 1e-12}, classes=2),
     "softmax": Subject(xpml.LogisticRegression, "predict_proba", {"tol": 1e-12}, classes=3),
+    "sgd": Subject(
+        xpml.LinearRegression, "predict", {"solver": "sgd", "learning_rate": 1e-9} | FEW_EPOCHS
+    ),
+    "network-classifier": Subject(xpml.MLPClassifier, "predict_proba", SMALL_NETWORK, classes=3),
+    "network-regressor": Subject(xpml.MLPRegressor, "predict", SMALL_NETWORK | {"solver": "lbfgs"}),
 }
 every_estimator = pytest.mark.parametrize("subject", SUBJECTS.values(), ids=list(SUBJECTS))
+
+
+def fitted_arrays(model):
+    public = (value for name, value in vars(model).items() if name[-1] == "_" and name[0] != "_")
+    flat = (item for value in public for item in (value if isinstance(value, list) else [value]))
+    return [value for value in flat if is_array(value) and value.ndim]

@@ -11,6 +11,8 @@ from xpml.exceptions import (
 )
 from xpml.models.linear_regression import LinearRegression
 from xpml.models.logistic_regression import LogisticRegression
+from xpml.models.mlp_classifier import MLPClassifier
+from xpml.models.mlp_regressor import MLPRegressor
 from xpml.solvers.minimize import Minimum, check_gradient, minimize
 from xpml.solvers.monitor import Progress
 
@@ -22,6 +24,8 @@ __all__ = [
     "DivergenceError",
     "LinearRegression",
     "LogisticRegression",
+    "MLPClassifier",
+    "MLPRegressor",
     "Minimum",
     "NotFittedError",
     "Progress",

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from xpml.backend import HOST, Array, Namespace, is_array, move, namespace_of
 from xpml.data import settings
 from xpml.data.arrays import as_array, read_targets, read_weights, require_rows
-from xpml.data.labels import Labels, read_labels, shared_classes
+from xpml.data.labels import Labels, items, read_labels, shared_classes
 
 __all__ = ["accuracy", "log_loss", "precision_recall_f1", "r2", "rmse", "roc_auc"]
 
@@ -53,7 +53,7 @@ def precision_recall_f1(
     settings.choice("average", average, "binary", "macro", "weighted")
     with _on_device(y_true, y_pred) as xp:
         truth, guess, weight = _label_pair(xp, y_true, y_pred, sample_weight)
-        classes = truth.classes.tolist()
+        classes = items(truth.classes)
         right = xp.astype(truth.codes == guess.codes, xp.wide)
         hits = xp.floats(
             xp.bincount(truth.codes, right if weight is None else right * weight, len(classes))
@@ -64,7 +64,8 @@ def precision_recall_f1(
         positive = _positive_label(classes, positive, "or choose average='macro'")
         shares = [float(label == positive) for label in classes]
     else:
-        shares = actual if average == "weighted" else [1.0] * len(classes)
+        is_seen = [float(a + c > 0) for a, c in zip(actual, claimed, strict=True)]
+        shares = actual if average == "weighted" else is_seen
 
     def averaged(wholes: list[float]) -> float:
         scores = zip(shares, hits, wholes, strict=True)
@@ -120,7 +121,7 @@ def roc_auc(y_true: Any, scores: Any, sample_weight: Any = None, *, positive: An
     """
     with _on_device(y_true, scores) as xp:
         truth = read_labels(y_true, xp, "y_true")
-        m, classes = truth.codes.shape[0], truth.classes.tolist()
+        m, classes = truth.codes.shape[0], items(truth.classes)
         scores = read_targets(scores, xp, m, "scores", "y_true")
         if scores.ndim == 2 and scores.shape[1] > 1:
             raise ValueError("scores must be a vector: pass the positive class's column.")

@@ -1,7 +1,9 @@
 """The mergeable summary of rows: their weight, mean and scatter.
 
 Sums of products are taken about a point near the mean, so that nothing cancels, and accumulated in
-float64. Whether float32 products were good enough is judged afterwards, from the result.
+float64. Whether float32 products were good enough is judged afterwards, from the result. That
+makes one shift for all blocks as safe as centring each on its own mean, and data near the origin
+needs no shifted copy at all.
 """
 
 from dataclasses import dataclass
@@ -25,6 +27,7 @@ class Impression(NamedTuple):
 
     median: Array
     spread: Array
+    ranked: Array  # The sample, with each column sorted.
 
     def offset(self, xp: Namespace, tolerance: float) -> Array | None:
         """The median, if any column's lies further than `tolerance` spreads from zero."""
@@ -34,11 +37,12 @@ class Impression(NamedTuple):
 def impression(rows: Rows) -> Impression:
     """A quick look at where the columns lie."""
     xp = rows.xp
-    ranked = xp.cast(xp.sort(rows.probe(_PROBE_ROWS).X, axis=0, stable=False), xp.wide)
+    exact = rows if rows.dtype == xp.wide else rows.but(dtype=xp.wide)
+    ranked = xp.sort(exact.probe(_PROBE_ROWS).X, axis=0, stable=False)
     count = ranked.shape[0]
     tail = (count + 16) // 20
     # The middle 90% of a normal sample spans 3.3 standard deviations.
-    return Impression(ranked[count // 2, :], (ranked[-1 - tail, :] - ranked[tail, :]) / 3.3)
+    return Impression(ranked[count // 2, :], (ranked[-1 - tail, :] - ranked[tail, :]) / 3.3, ranked)
 
 
 @dataclass(frozen=True)
@@ -48,7 +52,7 @@ class Moments:
     weight: float
     mean: Array  # (n + k,)
     scatter: Array  # Σ w (x - mean)(x - mean)ᵀ: its first n rows, or only its diagonal.
-    rounding: Array  # (n,) The error that being stored as floats put on each feature's values.
+    rounding: Array  # (n,) The most that being stored as floats has changed each feature's values.
     eps: float  # The precision of the products.
 
     def __add__(self, other: "Moments") -> "Moments":
@@ -71,7 +75,7 @@ class Moments:
         scale, correlation = correlations(xp, self.scatter[:, : self.scatter.shape[0]])
         largest = xp.max(xp.sum(xp.abs(correlation), axis=1))
         noise = relative_rounding(xp, self.rounding, self.weight, scale)
-        return xp.is_positive_definite(correlation - xp.diag(largest / limit + noise * noise))
+        return xp.cholesky(correlation - xp.diag(largest / limit + noise * noise)) is not None
 
 
 def pooled(weight: float, mean: Array, more: float, its_mean: Array) -> tuple[float, Array, Array]:
@@ -97,7 +101,6 @@ def relative_rounding(xp: Namespace, rounding: Array, weight: float, scale: Arra
 def moments(rows: Rows, *, diagonal: bool = False) -> Moments:
     """The moments of `rows`, in one pass unless the data turns out to need another."""
     xp, n = rows.xp, rows.n_features
-    stored_eps = xp.eps(xp.float32 if is_single(rows.X) else xp.wide)
     if rows.nbytes <= _SMALL_BYTES and rows.dtype != xp.wide:
         rows = rows.but(dtype=xp.wide)
     seen = impression(rows)
@@ -121,9 +124,19 @@ def moments(rows: Rows, *, diagonal: bool = False) -> Moments:
         variance = variance * varies
         columns = xp.concat([varies, xp.ones(mean.shape[0] - n, dtype=xp.wide)])
         scatter = scatter * (varies if diagonal else varies[:, None] * columns)
+    rounding = _rounding(rows, seen, xp.sqrt(variance + mean[:n] ** 2))
+    return Moments(rows.total_weight, mean, scatter, rounding, xp.eps(rows.dtype))
+
+
+def _rounding(rows: Rows, seen: Impression, size: Array) -> Array:
+    """Half a unit in the last place, for values of root mean square `size`."""
+    xp = rows.xp
+    if not is_single(rows.X):
+        return xp.eps(xp.wide) / 2 * size
     # A wild row is rounded coarsely, but that says nothing about the other rows.
-    size = xp.minimum(xp.sqrt(variance + mean[:n] ** 2), 30 * (xp.abs(seen.median) + seen.spread))
-    return Moments(rows.total_weight, mean, scatter, 4 * stored_eps * size, xp.eps(rows.dtype))
+    size = xp.minimum(size, 30 * (xp.abs(seen.median) + seen.spread))
+    is_exact = xp.all(seen.ranked == xp.floor(seen.ranked), axis=0) & (size < 2**24)
+    return xp.where(is_exact, 0.0, xp.eps(xp.float32) / 2 * size)
 
 
 def precise_moments(rows: Rows) -> Moments:
@@ -137,10 +150,8 @@ def precise_moments(rows: Rows) -> Moments:
 
 def centred_targets(rows: Rows) -> tuple[Rows, Array]:
     """The rows with each target's mean taken off, before a cast could lose it, and those means."""
-    xp = rows.xp
-    y = xp.cast(rows.y, xp.wide)
-    level = rows.average(y)
-    return rows.but(y=y - level), level
+    level = rows.targets().mean()
+    return rows.but(y_shift=level), level
 
 
 def _moments_about(rows: Rows, diagonal: bool) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ import pytest
 
 import xpml
 from tests.backends import Backend, assert_close, assert_near
-from tests.estimators import every_estimator
+from tests.estimators import every_estimator, fitted_arrays
 from xpml.backend import named_namespace
 
 pytestmark = pytest.mark.gpu
@@ -31,7 +31,7 @@ def test_host_data_is_fitted_on_the_gpu_and_answered_on_the_host(
     monkeypatch.setattr(named_namespace("cupy"), "has_room_for", lambda nbytes: has_room)
     X, y = subject.data()
     model = subject(backend="cupy").fit(X, y)
-    assert gpu.holds(model.coef_)
+    assert gpu.holds(fitted_arrays(model)[0])
     answer = subject.answer(model, X)
     assert isinstance(answer, np.ndarray)
     assert_near(answer, subject.outcome(X, y), 1e-7)
@@ -41,10 +41,10 @@ def test_host_data_is_fitted_on_the_gpu_and_answered_on_the_host(
 def test_models_move_between_devices(subject):
     X, y = subject.data()
     model = subject(backend="numpy").fit(gpu(X), gpu(y))
-    assert isinstance(model.coef_, np.ndarray)
+    assert isinstance(fitted_arrays(model)[0], np.ndarray)
     assert gpu.holds(subject.answer(model, gpu(X)))
     moved = model.to("cupy")
-    assert gpu.holds(moved.coef_)
+    assert gpu.holds(fitted_arrays(moved)[0])
     assert b"cupy." not in pickle.dumps(moved)
     assert_close(subject.answer(moved.to("numpy"), X), subject.answer(model, X))
 

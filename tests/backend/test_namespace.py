@@ -26,11 +26,13 @@ def test_reductions_and_products(xp, shape, order):
     assert_close(space.take(on_device, xp(np.array([5, 0])), axis=0), X[[5, 0]])
 
 
-def test_a_singular_matrix_is_not_positive_definite(xp):
+def test_only_a_positive_definite_matrix_has_a_cholesky_factor(xp):
     space = namespace_of(xp([0.0]))
-    assert space.is_positive_definite(xp(np.eye(2)))
-    assert not space.is_positive_definite(xp([[1.0, 2], [2, 1]]))
-    assert not space.is_positive_definite(xp([[np.nan, 0], [0, 1]]))
+    A = np.cov(datasets.correlated(900, 150).T)
+    root = space.invert_triangle(space.cholesky(xp(A)))
+    assert_near(root.T @ root, np.linalg.inv(A), xp.by_width(1e-12, 1e-4))
+    assert space.cholesky(xp([[1.0, 2], [2, 1]])) is None
+    assert space.cholesky(xp([[np.nan, 0], [0, 1]])) is None
 
 
 def test_fused_formulas_keep_the_float_width(xp):

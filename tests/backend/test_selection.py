@@ -29,9 +29,9 @@ def pretend_gpu(monkeypatch):
 @pytest.fixture
 def cupy_module(monkeypatch):
     """Install a stand-in for CuPy."""
-    selection.gpu_problem.cache_clear()
+    selection._lasting_gpu_problem.cache_clear()
     yield lambda module: monkeypatch.setitem(sys.modules, "cupy", module)
-    selection.gpu_problem.cache_clear()
+    selection._lasting_gpu_problem.cache_clear()
 
 
 def test_a_fit_runs_where_the_data_lives(xp):

@@ -2,6 +2,9 @@
 
 import _thread
 import multiprocessing
+import os
+import subprocess
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -36,13 +39,13 @@ def fit(callback=None):
 def test_workers_see_one_blas_thread_and_are_as_many_as_allowed():
     together = threading.Barrier(3, timeout=10)
     with threads.one_blas_thread():
-        seen = list(threads.in_order(lambda _: (together.wait(), blas_threads())[1], range(6)))
+        seen = list(threads.in_order(lambda _: (together.wait(), blas_threads())[1], range(6), 9))
     assert seen == [{1}] * 6
 
 
 def test_a_limit_of_one_starts_no_threads():
     with threadpool_limits(1), threads.one_blas_thread():
-        assert set(threads.in_order(lambda _: threading.get_ident(), range(4))) == {
+        assert set(threads.in_order(lambda _: threading.get_ident(), range(4), 9)) == {
             threading.get_ident()
         }
 
@@ -68,7 +71,7 @@ def test_ctrl_c_during_a_pass_drops_the_remaining_blocks():
         done.append(item)
 
     with pytest.raises(KeyboardInterrupt), threads.one_blas_thread():
-        list(threads.in_order(task, range(1000)))
+        list(threads.in_order(task, range(1000), 9))
     assert len(done) < 1000
 
 
@@ -91,6 +94,28 @@ def test_overlapping_fits_restore_blas_when_the_last_ends():
         first_done.set()
         assert (later.result().coef_ == early.coef_).all()
     assert seen == [3]
+
+
+def test_fits_on_other_threads_neither_keep_nor_own_blas():
+    script = """
+import numpy as np, xpml
+from concurrent.futures import ThreadPoolExecutor
+from threadpoolctl import threadpool_limits
+from xpml.backend.threads import blas_libraries
+
+X, blas, seen = np.random.default_rng(0).normal(size=(9000, 30)), blas_libraries()[0], set()
+model = lambda: xpml.LogisticRegression(callback=lambda _: seen.add(blas.num_threads))
+before = blas.num_threads
+with ThreadPoolExecutor(4) as pool:
+    model().fit(X, X[:, 0] > 0)
+    list(pool.map(lambda _: model().fit(X, X[:, 0] > 0), range(12)))
+    assert (seen, blas.num_threads) == ({1}, before)
+    with threadpool_limits(3):
+        assert blas.num_threads == 3
+"""
+    subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | {"OPENBLAS_NUM_THREADS": "2"}, check=True
+    )
 
 
 def _report(queue):

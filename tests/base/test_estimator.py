@@ -7,14 +7,7 @@ from sklearn.base import clone
 
 import xpml
 from tests.backends import assert_close, assert_near, host
-from tests.estimators import every_estimator
-from xpml.backend import is_array
-
-
-def fitted_arrays(model):
-    public = (value for name, value in vars(model).items() if name[-1] == "_" and name[0] != "_")
-    flat = (item for value in public for item in (value if isinstance(value, list) else [value]))
-    return [value for value in flat if is_array(value) and value.ndim]
+from tests.estimators import every_estimator, fitted_arrays
 
 
 @every_estimator
@@ -92,3 +85,12 @@ def test_a_bad_setting_is_named_at_fit(setting):
     model = xpml.LogisticRegression(**setting)
     with pytest.raises((TypeError, ValueError), match=f"^{next(iter(setting))} must be"):
         model.fit([[0], [1]], [0, 1])
+
+
+def test_a_subclass_can_have_other_parameters():
+    class Ridge(xpml.LinearRegression):
+        def __init__(self, alpha=1.0):
+            super().__init__(l2=alpha)
+            self.alpha = alpha
+
+    assert_near(clone(Ridge(2.0)).fit([[-1], [1]], [-2, 2]).coef_, [1.0], 1e-12)

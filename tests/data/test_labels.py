@@ -67,3 +67,11 @@ def test_ambiguous_labels_are_refused(y, message):
 def test_bad_class_weights(class_weight, message):
     with pytest.raises(ValueError, match=message):
         xpml.LogisticRegression(class_weight=class_weight).fit([[0], [1]], [0, 1])
+
+
+def test_dates_are_the_same_labels_in_any_unit():
+    y = np.array(["2020-01-01", "2021-01-01"], "datetime64[ns]")
+    model = xpml.LogisticRegression(class_weight={np.datetime64("2020-01-01"): 9}).fit(
+        [[0], [1]], y
+    )
+    assert model.score([[0], [1]], y.astype("datetime64[s]")) == 0.5

@@ -60,3 +60,12 @@ def test_float32_frames_stay_float32(frame):
 @pytest.mark.parametrize("y", [pl.Series(["b", "a"], dtype=pl.Categorical), pa.array(["b", "a"])])
 def test_labels_from_a_column(y):
     assert xpml.LogisticRegression().fit([[0], [1]], y).predict([[-5]]).tolist() == ["b"]
+
+
+@pytest.mark.parametrize("labels", [[0, 1, 2], [10, 20, 30], [("a", 1), ("a", 2), ("b", 1)]])
+def test_columns_with_labels_that_are_not_text_are_matched_too(labels):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(9, 3)), columns=pd.Index(labels))
+    y = frame.to_numpy() @ [1, 2, 3]
+    model = xpml.LinearRegression().fit(frame, y)
+    assert_near(model.predict(frame.iloc[:, ::-1]), y, 1e-12)
+    assert not hasattr(model, "feature_names_in_")

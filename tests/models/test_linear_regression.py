@@ -254,3 +254,37 @@ def test_partial_fit_refuses_what_it_cannot_continue():
         xpml.LinearRegression(solver="lbfgs").fit(X, y).partial_fit(X, y)
     with pytest.raises(ValueError, match="y has 2 targets, but the model has 1"):
         xpml.LinearRegression().fit(X, y).partial_fit(X, np.c_[y, y])
+
+
+def test_a_batch_without_weight_changes_nothing():
+    X, y = datasets.regression()
+    model = xpml.LinearRegression().fit(X, y).partial_fit(X, -y, np.zeros(len(y)))
+    assert_near(theta_of(model), ridge(X, y), 1e-12)
+
+
+@pytest.mark.parametrize("l2", [0.0, 1.0])
+@pytest.mark.parametrize("unit", [1e9, 1e15, 1e18])
+@solvers
+def test_wide_data_with_a_timestamp(xp64, solver, unit, l2):
+    X, y = datasets.regression(12, 20)
+    X[:, -1] = unit * (1.7 + X[:, -1] / 100)
+    model, want = fit(xp64, X, y, l2=l2, solver=solver), exact_ridge(X, y, l2 or 1e-30)
+    assert_close(theta_of(model), want, rtol=1e-7)
+
+
+@pytest.mark.parametrize(("start", "length"), [(1.7e9, 3000), (8e6, 2)])
+@solvers
+def test_float32_columns_that_differ_only_in_their_last_digits(
+    xp32, any_size, solver, start, length
+):
+    rng = np.random.default_rng(0)
+    begin = np.floor(start * (1 + rng.random(2000) / 50))
+    X = xp32.rounded(np.column_stack([begin, begin + rng.integers(length, size=2000)]))
+    assert_close(fit(xp32, X, X[:, 1] - X[:, 0], solver=solver).coef_, [-1.0, 1.0], rtol=1e-3)
+
+
+@solvers
+def test_computing_in_float32_keeps_the_digits_of_float64_data(xp64, any_size, solver):
+    X, y = datasets.regression()
+    model = fit(xp64, X + 1.7e9, y, solver=solver, dtype="float32")
+    assert_near(model.coef_, ridge(X, y)[1:, 0], 1e-5)

@@ -218,7 +218,7 @@ def test_wide_data_in_mixed_units(xp, classes, multiclass):
 
 
 def test_many_wide_rows_start_without_the_row_space(xp64, monkeypatch):
-    monkeypatch.setattr("xpml.solvers.quasi_newton._QUICK_ROW_SPACE", 0)
+    monkeypatch.setattr("xpml.solvers.preconditioned._QUICK_ROW_SPACE", 0)
     X, y = datasets.classification(60, 100)
     assert_optimal(fit(xp64, X, y), X, y)
 
@@ -286,3 +286,38 @@ def test_log_probabilities_stay_finite_far_from_the_data(xp):
         model = fit(xp, X, y, multiclass=multiclass)
         assert np.isfinite(host(model.predict_log_proba(xp(X * 1e6)))).all()
         assert_close(host(model.predict_proba(xp(X * 1e6))).sum(1), 1.0, atol=1e-6)
+
+
+@pytest.mark.parametrize("count", [1, 20])
+@kinds
+def test_rows_of_sentinels(xp, any_size, classes, multiclass, count):
+    X, y = datasets.classification(2000, 4, classes)
+    X[:count] = -1e9
+    model = fit(xp, X, y, multiclass=multiclass)
+    assert model.n_iter_ < 100
+    # A reflection puts the sentinels in one column, where plain Newton copes. The cost is the same.
+    turned = xp.rounded(X) @ np.linalg.qr(np.ones((4, 1)), "complete")[0]
+    Y, is_softmax = targets_of(y), classes > 2 and multiclass == "softmax"
+    least = logistic_cost(
+        newton(turned, Y, 1, None, is_softmax, steps=80), turned, Y, 1, None, is_softmax
+    )
+    assert model.loss_curve_[-1] == pytest.approx(least, rel=1e-6)
+
+
+def test_wide_data_with_a_timestamp(xp64):
+    X, y = datasets.classification(30, 60)
+    X[:, -1] = 1e15 * (1.7 + X[:, -1] / 100)
+    assert_optimal(fit(xp64, X, y), X, y)
+
+
+@pytest.mark.parametrize("size", [1e-50, 1e40])
+def test_weights_of_any_size(xp, size):
+    X, y = datasets.classification()
+    model = xpml.LogisticRegression(l2=size).fit(xp(X), xp(y), np.full(len(y), size))
+    assert_near(theta_of(model), theta_of(fit(xp, X, y)), 1e-5)
+
+
+def test_a_warm_start_from_one_vs_all_to_softmax():
+    X, y = datasets.classification(classes=3)
+    model = xpml.LogisticRegression(multiclass="one_vs_all", warm_start=True).fit(X, y)
+    assert_optimal(model.set_params(multiclass="softmax").fit(X, y), X, y)

@@ -8,7 +8,7 @@ import xpml
 from tests import datasets
 from tests.backends import assert_close, assert_near, host
 from xpml.backend import namespace_of
-from xpml.solvers.pairs import Pairs
+from xpml.solvers.memory import Pairs
 
 
 def rosenbrock(x):
@@ -96,3 +96,39 @@ def test_the_compact_form_equals_plain_bfgs_updates(xp64, count):
         turn = np.eye(6) - np.outer(a, b) / (a @ b)
         inverse = turn @ inverse @ turn.T + np.outer(a, a) / (a @ b)
     assert_near(pairs.times(xp64(gradient), lambda vector: vector), gradient @ inverse, 1e-10)
+
+
+def test_parameters_of_very_different_sizes(xp64):
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(5e5, 2e5, 1000), rng.normal(0.05, 0.01, 1000)])
+    y = X @ [1e-5, 300] + rng.logistic(size=1000) > 20
+    found = xpml.minimize(
+        lambda theta: xpml.objectives.logistic(theta, xp64(X), y), xp64(np.zeros(3))
+    )
+    assert found.cost == pytest.approx(xpml.LogisticRegression(l2=0).fit(X, y).loss_curve_[-1])
+
+
+def test_a_start_whose_cost_dwarfs_the_minimum():
+    assert xpml.minimize(
+        lambda x: (np.cosh(x).sum(), np.sinh(x)), [100.0, 3]
+    ).cost == pytest.approx(2)
+
+
+def test_a_cost_without_a_minimum():
+    with pytest.raises(xpml.DivergenceError, match="no minimum"):
+        xpml.minimize(lambda x: (x.sum(), np.ones(2)), [0.0, 0.0])
+
+
+@pytest.mark.parametrize("settings", [{}, {"momentum": 0.5}, {"learning_rate": 0.5}], ids=str)
+def test_gradient_descent(xp, settings):
+    X, y = map(xp, datasets.classification())
+    found = xpml.minimize(
+        lambda theta: xpml.objectives.logistic(theta, X, y, 1), xp(np.zeros(5)), "gd", **settings
+    )
+    assert found.converged
+    assert found.cost == pytest.approx(xpml.LogisticRegression().fit(X, y).loss_curve_[-1], 1e-5)
+
+
+def test_stochastic_solvers_need_an_estimator():
+    with pytest.raises(ValueError, match="needs rows"):
+        xpml.minimize(rosenbrock, [0.0, 0.0], "adam")

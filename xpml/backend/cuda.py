@@ -5,7 +5,6 @@ Importing this module imports CuPy, so it is only imported once a GPU is wanted.
 
 import math
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
@@ -15,7 +14,7 @@ import cupy
 import cupyx
 import numpy as np
 
-from xpml.backend import threads
+from xpml.backend import graphs, threads
 from xpml.backend.namespace import Array, DType, Namespace, Result
 
 _TALL = 4096
@@ -33,7 +32,7 @@ class CudaNamespace(Namespace):
         super().__init__(array_api_compat.cupy, cupy.cuda.Device(device_id))
         self._kernels: dict[Callable[..., Any], Callable[..., Any]] = {}
         # Everything runs inside `active`, so these can skip the wrappers that switch device.
-        for name in ("arange", "asarray", "empty", "eye", "full", "ones", "zeros", "matmul"):
+        for name in ("arange", "asarray", "empty", "eye", "full", "ones", "zeros"):
             setattr(self, name, getattr(cupy, name))
 
     @contextmanager
@@ -72,8 +71,7 @@ class CudaNamespace(Namespace):
                     out[start : start + rows].set(staging[: len(block)], stream=stream)
                     stream.synchronize()
 
-        with ThreadPoolExecutor(workers) as pool:
-            list(pool.map(copy_share, range(workers)))
+        list(threads.in_order(copy_share, range(workers), workers))
         return out
 
     def has_room_for(self, nbytes: int) -> bool:
@@ -87,7 +85,8 @@ class CudaNamespace(Namespace):
     def block_rows(self, n_rows: int, row_bytes: int, scratch_bytes: int, at_least: int) -> int:
         # As few blocks as keep the temporaries to about a fifth of the data.
         budget = min(max(n_rows * row_bytes // 5, 128 << 20), 2 << 30)
-        return max(budget // max(scratch_bytes, 1), at_least)
+        count = math.ceil(n_rows / max(budget // max(scratch_bytes, 1), at_least))
+        return math.ceil(n_rows / count)
 
     def fuse(self, formula: Callable[..., Result]) -> Callable[..., Result]:
         if formula not in self._kernels:
@@ -95,11 +94,39 @@ class CudaNamespace(Namespace):
             self._kernels[formula] = kernel
         return self._kernels[formula]
 
+    def replay(self, step: Callable[..., Array]) -> Callable[..., Array]:
+        return graphs.Replay(step) if graphs.is_available() else step
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        if not graphs.is_recording():
+            return a @ b
+        out = cupy.empty((a.shape[0], b.shape[1]), a.dtype)
+        graphs.gemm(out, a, b)
+        return out
+
+    def matmul_into(self, out: Array, a: Array, b: Array) -> None:
+        if graphs.is_recording():
+            graphs.gemm(out, a, b)
+        else:
+            cupy.matmul(a, b, out=out)
+
+    def sum_into(self, out: Array, x: Array) -> None:
+        if x.shape[0] < _TALL:
+            x.sum(0, out=out)
+        else:
+            super().sum_into(out, x)
+
     def slices_freely(self, X: Array) -> bool:
         return bool(X.flags.c_contiguous)
 
     def sum(self, x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
-        if axis != 0 or x.ndim != 2 or x.shape[0] < _TALL or x.dtype.kind != "f":
+        if (
+            axis != 0
+            or x.ndim != 2
+            or x.shape[0] < _TALL
+            or x.dtype.kind != "f"
+            or graphs.is_recording()
+        ):
             return x.sum(axis, keepdims=keepdims)
         total = cupy.ones(x.shape[0], x.dtype) @ x
         return total[None, :] if keepdims else total
@@ -114,11 +141,14 @@ class CudaNamespace(Namespace):
         return (a * b).sum(-1)
 
     def subtract_as(self, X: Array, shift: Array, dtype: DType) -> Array:
+        if X.dtype != dtype:
+            return cupy.subtract(X, shift, out=cupy.empty_like(X, dtype), casting="unsafe")
+        shift = shift.astype(dtype)
         is_in_pairs = X.flags.c_contiguous and X.shape[1] % 2 == 0 and X.data.ptr % 8 == 0
-        if is_in_pairs and X.dtype == dtype == cupy.float32:
+        if is_in_pairs and dtype == cupy.float32:
             # A kernel's time goes by its count of elements, so take two floats as one number.
-            return (X.view(cupy.complex64) - shift.copy().view(cupy.complex64)).view(dtype)
-        return cupy.subtract(X, shift, dtype=dtype, casting="unsafe")
+            return (X.view(cupy.complex64) - shift.view(cupy.complex64)).view(dtype)
+        return X - shift
 
     def bincount(self, codes: Array, weights: Array | None, count: int) -> Array:
         return cupy.bincount(codes, weights, count).astype(self.wide)
@@ -126,9 +156,9 @@ class CudaNamespace(Namespace):
     def qr_triangle(self, A: Array) -> Array:
         return cupy.linalg.qr(A, mode="r")
 
-    def is_positive_definite(self, A: Array) -> bool:
+    def cholesky(self, A: Array) -> Array | None:
         with cupyx.errstate(linalg="raise"):  # Otherwise a failed factorisation returns garbage.
-            return super().is_positive_definite(A)
+            return super().cholesky(A)
 
 
 def _reduce(reduction: Callable[..., Array], x: Array, axis: int | None, keepdims: bool) -> Array:

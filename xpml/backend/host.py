@@ -9,7 +9,7 @@ import numpy as np
 from xpml.backend import threads
 from xpml.backend.namespace import Array, DType, Item, Namespace, Result
 
-_WORTH_THREADS_BYTES = 1 << 16
+_WORTH_THREADS_BYTES = 1 << 14
 _SKINNY = 32
 
 
@@ -28,8 +28,13 @@ class HostNamespace(Namespace):
     def parallel(self, nbytes: int) -> AbstractContextManager[Any]:
         return threads.one_blas_thread() if nbytes > _WORTH_THREADS_BYTES else nullcontext()
 
-    def each(self, task: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-        return map(task, items) if len(items) == 1 else threads.in_order(task, items)
+    def threaded_products(self) -> AbstractContextManager[Any]:
+        return threads.blas_released()
+
+    def each(
+        self, task: Callable[[Item], Result], items: Sequence[Item], at_once: int = 64
+    ) -> Iterator[Result]:
+        return map(task, items) if len(items) == 1 else threads.in_order(task, items, at_once)
 
     def matmul(self, a: Array, b: Array) -> Array:
         if b.ndim > 2 or a.ndim > 2 or a.size < 4096:
@@ -38,6 +43,9 @@ class HostNamespace(Namespace):
             # Column-major logits are quicker to compute, and to reduce across classes.
             return self._product(b.T, a.T).T
         return self._product(a, b)
+
+    def matmul_into(self, out: Array, a: Array, b: Array) -> None:
+        np.matmul(a, b, out=out)
 
     @staticmethod
     def _product(a: Array, b: Array) -> Array:
@@ -74,7 +82,16 @@ class HostNamespace(Namespace):
         return bool(np.logical_and.reduce(np.isfinite(x), None))
 
     def subtract_as(self, X: Array, shift: Array, dtype: DType) -> Array:
-        return np.subtract(X, shift, dtype=dtype, casting="unsafe")
+        if X.dtype == dtype:
+            return X - shift.astype(dtype)
+        return np.subtract(X, shift, out=np.empty_like(X, dtype), casting="unsafe")
+
+    def bincount(self, codes: Array, weights: Array | None, count: int) -> Array:
+        totals = np.zeros(count)
+        for start in range(0, len(codes), 1 << 18):  # NumPy copies the codes to 64 bits.
+            part = slice(start, start + (1 << 18))
+            totals += np.bincount(codes[part], None if weights is None else weights[part], count)
+        return totals
 
     def one_hot(self, codes: Array, count: int, dtype: DType) -> Array:
         if count > _SKINNY:
@@ -83,6 +100,17 @@ class HostNamespace(Namespace):
 
     def diag(self, vector: Array) -> Array:
         return np.diag(vector)
+
+    def invert_triangle(self, L: Array) -> Array:
+        # NumPy has only the general inverse, which does eight times the work; so go by halves.
+        half = L.shape[0] // 2
+        if half < 24:
+            return np.linalg.inv(L)
+        inverse = np.zeros_like(L)
+        first = inverse[:half, :half] = self.invert_triangle(L[:half, :half])
+        second = inverse[half:, half:] = self.invert_triangle(L[half:, half:])
+        inverse[half:, :half] = -second @ (L[half:, :half] @ first)
+        return inverse
 
     def qr_triangle(self, A: Array) -> Array:
         return np.linalg.qr(A, mode="r")

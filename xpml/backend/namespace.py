@@ -1,5 +1,6 @@
 """The Array API namespace of one device, with portable defaults for what the standard lacks."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial, wraps
@@ -72,19 +73,45 @@ class Namespace:
         """Reserve the processor's cores for `each`, if a job of this size gains from them."""
         return nullcontext()
 
-    def each(self, task: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-        """`task(item)` for all items, in order, several at once where that helps."""
+    def threaded_products(self) -> AbstractContextManager[Any]:
+        """Inside `parallel`, give the cores back to the matrix products, for sequential work."""
+        return nullcontext()
+
+    def each(
+        self, task: Callable[[Item], Result], items: Sequence[Item], at_once: int = 64
+    ) -> Iterator[Result]:
+        """`task(item)` for all items, in order, up to `at_once` together where that helps."""
         return map(task, items)
 
     def block_rows(self, n_rows: int, row_bytes: int, scratch_bytes: int, at_least: int) -> int:
         """How many rows make a block, given each row's own size and that of its temporaries."""
-        return max(self.cache_bytes // (row_bytes + scratch_bytes), at_least)
+        count = math.ceil(n_rows / max(self.cache_bytes // (row_bytes + scratch_bytes), at_least))
+        if count > 2:
+            count += -count % (2 if count < 8 else 4)  # So that threads finish together.
+        return math.ceil(n_rows / count)
 
     def fuse(self, formula: Callable[..., Result]) -> Callable[..., Result]:
         """An elementwise `formula(xp, *operands)` as one operation on the operands."""
         return partial(formula, self)
 
+    def replay(self, step: Callable[..., Array]) -> Callable[..., Array]:
+        """`step(*arrays)`, prepared for very many calls. A GPU records it once for each shape.
+
+        So it must do the same on every call: read nothing back to the host, take changing numbers
+        as arrays, update state in place, and multiply by `xp.matmul` or `xp.matmul_into`, never
+        `@`, on contiguous matrices. Its result lasts only until the next call.
+        """
+        return step
+
     # Additions to the standard
+
+    def matmul_into(self, out: Array, a: Array, b: Array) -> None:
+        """Write `a @ b` into the contiguous matrix `out`."""
+        out[...] = self.matmul(a, b)
+
+    def sum_into(self, out: Array, x: Array) -> None:
+        """Write the column sums of `x` into the vector `out`."""
+        out[...] = self.sum(x, axis=0)
 
     def cast(self, x: Array, dtype: DType) -> Array:
         """`x` as `dtype`, without a copy if it already is."""
@@ -107,8 +134,9 @@ class Namespace:
         return bool(self.all(self.isfinite(x)))
 
     def subtract_as(self, X: Array, shift: Array, dtype: DType) -> Array:
-        """`X - shift` in `dtype`, whatever X is stored as."""
-        return self.cast(X, dtype) - shift
+        """`X - shift` as `dtype`. X may be stored in a wider type, whose digits are kept."""
+        exact = dtype if X.dtype == dtype else self.wide
+        return self.cast(self.cast(X, exact) - self.cast(shift, exact), dtype)
 
     def one_hot(self, codes: Array, count: int, dtype: DType) -> Array:
         """A row for each code, with 1 in that column and 0 in the other `count - 1`."""
@@ -127,12 +155,17 @@ class Namespace:
         """The R of A's reduced QR decomposition."""
         return self.linalg.qr(A)[1]
 
-    def is_positive_definite(self, A: Array) -> bool:
-        """Whether the symmetric matrix A has a Cholesky factor."""
+    def cholesky(self, A: Array) -> Array | None:
+        """The lower L with A = LLᵀ, or `None` if A is not positive definite."""
         try:
-            return self.all_finite(self.linalg.diagonal(self.linalg.cholesky(A)))
+            L = self.linalg.cholesky(A)
         except (np.linalg.LinAlgError, RuntimeError):  # The standard names no exception.
-            return False
+            return None
+        return L if self.all_finite(self.linalg.diagonal(L)) else None
+
+    def invert_triangle(self, L: Array) -> Array:
+        """The inverse of a lower triangular matrix."""
+        return self.linalg.inv(L)
 
 
 def elementwise(formula: Callable[..., Result]) -> Callable[..., Result]:

@@ -23,11 +23,13 @@ def check_seed(random_state: Any) -> None:
         )
 
 
-def generator(random_state: Any) -> "np.random.Generator":
-    """The generator that a `random_state` argument stands for."""
+def generator(random_state: Any, stream: int = 0) -> "np.random.Generator":
+    """The generator that a `random_state` argument stands for; one seed has many streams."""
     check_seed(random_state)
     if isinstance(random_state, np.random.RandomState):
         random_state = random_state.randint(2**31)
+    if isinstance(random_state, numbers.Integral):
+        random_state = [int(random_state), stream]
     return np.random.default_rng(random_state)
 
 
@@ -42,3 +44,15 @@ def row_draws(xp: Namespace, start: int, count: int) -> Array:
     """A number in [0, 1) for each of `count` rows, evenly spread and fixed by the row's place."""
     turns = xp.arange(start + 1, start + count + 1, dtype=xp.wide) * _GOLDEN
     return turns - xp.floor(turns)
+
+
+def held_out(rng: "np.random.Generator", groups: Array, fraction: float) -> Array:
+    """Increasing row numbers that take `fraction` of each group, but never all of one.
+
+    Rows of group -1 are not taken.
+    """
+    order = rng.permutation(np.flatnonzero(groups >= 0))
+    order = order[np.argsort(groups[order], kind="stable")]
+    is_due = np.diff(np.floor(np.arange(len(order) + 1) * fraction + 0.5)) > 0
+    is_first = np.diff(groups[order], prepend=-1) > 0
+    return np.sort(order[is_due & ~is_first])

@@ -59,9 +59,16 @@ def available_backends() -> list[str]:
     return ["numpy"] if gpu_problem() else ["numpy", "cupy"]
 
 
-@cache
 def gpu_problem() -> str | None:
     """Why CuPy cannot run here and what to do about it, or `None` if it can."""
+    try:
+        return _lasting_gpu_problem()
+    except Exception as error:  # Such as a full device, so the next call tries again.
+        return f"CuPy fails on this device ({error}): free it, or {_INSTALL}"
+
+
+@cache
+def _lasting_gpu_problem() -> str | None:
     try:
         import cupy
     except ImportError as error:
@@ -75,7 +82,7 @@ def gpu_problem() -> str | None:
             return "the NVIDIA driver is missing or too old for this CuPy: install a current one"
         if "NoDevice" in str(error):
             return "no CUDA device is visible: check nvidia-smi and CUDA_VISIBLE_DEVICES"
-        return f"CuPy fails on this device ({error}): {_INSTALL}"
+        raise
     return None
 
 
@@ -106,8 +113,10 @@ def named_namespace(name: str) -> Namespace:
 
 def fitting_namespace(requested: str | None, X: Array) -> Namespace:
     """Where to fit on X, given the estimator's `backend` argument."""
-    name = selected_backend() if requested is None else _usable(requested, "backend")
     home = namespace_of(X)
+    if home.on_gpu and requested == "cupy":
+        return home
+    name = selected_backend() if requested is None else _usable(requested, "backend")
     if name is None or (home.on_gpu and name != "numpy"):
         return home
     if name == "auto" and (math.prod(X.shape) < _AUTO_MIN_VALUES or gpu_problem()):

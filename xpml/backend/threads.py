@@ -10,7 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from typing import Any
 
@@ -19,7 +19,7 @@ from threadpoolctl import ThreadpoolController
 from xpml.backend.namespace import Item, Result
 
 _lock = threading.Lock()
-_holders: set[object] = set()
+_holders: set[int] = set()
 _borrowed: dict[Any, int] = {}  # The user's thread count of each library that we are holding.
 _worker = threading.local()
 
@@ -41,30 +41,52 @@ def thread_count() -> int:
     return min(counts, default=os.cpu_count() or 1)
 
 
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
+def one_blas_thread() -> AbstractContextManager[None]:
     """Hold BLAS to one thread until the last of any nested or concurrent holders leaves."""
-    token = object()
+    return _holding(True)
+
+
+def blas_released() -> AbstractContextManager[None]:
+    """Suspend this thread's hold on BLAS."""
+    return _holding(False)
+
+
+@contextmanager
+def _holding(wanted: bool) -> Iterator[None]:
+    before = threading.get_ident() in _holders
     try:
-        with _lock:
-            _holders.add(token)
-            for library in blas_libraries():
-                if library not in _borrowed and not _limit_is_per_thread(library):
-                    _borrowed[library] = library.num_threads
-                    library.set_num_threads(1)
+        _hold(wanted)
         yield
     finally:
-        with _lock:
-            _holders.discard(token)
-            if not _holders:
-                _give_back()
+        _hold(before)
+
+
+def _hold(wanted: bool) -> None:
+    with _lock:
+        (_holders.add if wanted else _holders.discard)(threading.get_ident())
+        if not _holders:
+            _give_back()
+            return
+        for library in blas_libraries():
+            if library not in _borrowed and not _limit_is_per_thread(library):
+                _borrowed[library] = library.num_threads
+                _set_shared(library, 1)
 
 
 def _give_back() -> None:
     for library, count in _borrowed.items():
         if library.num_threads == 1:  # Otherwise the user has chosen anew in the meantime.
-            library.set_num_threads(count)
+            _set_shared(library, count)
     _borrowed.clear()
+
+
+def _set_shared(library: Any, count: int) -> None:
+    # threadpoolctl lets one thread own OpenBLAS and ignores the others. But the fit that gives
+    # the threads back need not be the one that took them, so never keep or respect ownership.
+    disown = getattr(library, "clear_controlling_thread", lambda force: None)
+    disown(force=True)
+    library.set_num_threads(count)
+    disown(force=True)
 
 
 def _start_worker() -> None:
@@ -78,17 +100,20 @@ def _pool(threads: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(threads, "xpml", _start_worker)
 
 
-def in_order(task: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """Yield `task(item)` for each item, running only a few ahead so that memory stays bounded."""
+def in_order(
+    task: Callable[[Item], Result], items: Sequence[Item], at_once: int
+) -> Iterator[Result]:
+    """Yield `task(item)` for each item, with at most `at_once` under way, to bound memory."""
     threads = 1 if hasattr(_worker, "in_pool") else thread_count()
-    if threads == 1:
+    # Once the main thread has ended, Python's executors take no more work.
+    if min(threads, at_once) == 1 or not threading.main_thread().is_alive():
         yield from map(task, items)
         return
     running: deque[Future[Result]] = deque()
     try:
         for item in items:
             running.append(_pool(threads).submit(contextvars.copy_context().run, task, item))
-            if len(running) > threads + 1:
+            if len(running) >= min(at_once, threads + 2):
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

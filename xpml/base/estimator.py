@@ -16,13 +16,13 @@ from xpml.backend import (
     namespace_of,
 )
 from xpml.base import sklearn_protocol
-from xpml.data.arrays import Table, read_weights, working_dtype
+from xpml.data.arrays import Table, as_numbers, read_weights, working_dtype
 from xpml.data.rows import Block, Rows
 from xpml.data.tables import names_array, read_table
 
 
 class Estimator:
-    """Parameters are the constructor's arguments; everything else on the object came from a fit."""
+    """Parameters are the constructor's arguments; attributes that end in `_` came from a fit."""
 
     _kind: ClassVar[str | None] = None
     #: The fitted array whose device and float width stand for the model's.
@@ -36,14 +36,14 @@ class Estimator:
 
     # Parameters
 
-    def __init_subclass__(cls) -> None:
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
         arguments = list(inspect.signature(cls.__init__).parameters.values())[1:]
         cls._defaults = {argument.name: argument.default for argument in arguments}
 
     def _store(self, arguments: dict[str, Any]) -> None:
         """Keep a constructor's `locals()` as attributes, unchecked, as scikit-learn expects."""
-        for name in self._defaults:
-            setattr(self, name, arguments[name])
+        vars(self).update((name, value) for name, value in arguments.items() if name != "self")
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments by name."""
@@ -97,8 +97,7 @@ class Estimator:
         return twin
 
     def _fitted(self) -> dict[str, Any]:
-        parameters = self._defaults
-        return {name: value for name, value in vars(self).items() if name not in parameters}
+        return {name: value for name, value in vars(self).items() if name.endswith("_")}
 
     # Fitting and predicting
 
@@ -121,20 +120,31 @@ class Estimator:
                     self._forget()
                     self.n_features_in_ = X.shape[1]
                     if names is not None:
-                        self.feature_names_in_ = names_array(names)
+                        self._columns_ = [str(name) for name in names]
+                        if all(isinstance(name, str) for name in names):
+                            self.feature_names_in_ = names_array(names)
+                weight = read_weights(sample_weight, xp, X.shape[0])
                 dtype = working_dtype(xp, self.dtype, X)
-                rows = Rows.on(xp, X, dtype, names, read_weights(sample_weight, xp, X.shape[0]))
+                if weight is not None and not 1e-15 < xp.max(weight) < 1e15:
+                    dtype = xp.wide  # Products with such weights would leave float32's range.
+                rows = Rows.on(xp, X, dtype, names, weight)
                 with rows.parallel():
                     yield rows
         except BaseException:
             self.__dict__ = before
             raise
 
+    def _adds_nothing(self, sample_weight: Any) -> bool:
+        """Whether a batch for an already fitted model has only weights of 0."""
+        if sample_weight is None or not self.__sklearn_is_fitted__():
+            return False
+        weight = as_numbers(sample_weight, "sample_weight")
+        return 0 not in weight.shape and not namespace_of(weight).any(weight)
+
     def _forget(self) -> None:
         """Drop the results of any earlier fit."""
         for name in self._fitted():
-            if name.endswith("_") and not name.endswith("__"):
-                delattr(self, name)
+            delattr(self, name)
 
     def _require_fitted(self) -> None:
         if self._anchor not in self.__dict__:
@@ -144,7 +154,7 @@ class Estimator:
 
     def _matching_table(self, X: Any) -> Table:
         """X, which must have the columns of the fit."""
-        table = read_table(X, expected=self.__dict__.get("feature_names_in_"))
+        table = read_table(X, expected=self.__dict__.get("_columns_"))
         if table.values.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {table.values.shape[1]} features, but {type(self).__name__} is expecting "

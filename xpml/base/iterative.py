@@ -5,14 +5,21 @@ from contextlib import contextmanager
 from typing import Any
 
 from xpml.backend.random import check_seed
+from xpml.data import settings
+from xpml.solvers.descent import Descent
 from xpml.solvers.monitor import Monitor, Progress
 
 
 class Iterative:
     """Turns the common solver parameters into a monitor, and its record into fitted attributes."""
 
+    solver: str
+    learning_rate: float | str
+    batch_size: int | str
+    momentum: float | str
+    shuffle: bool
     max_iter: int
-    tol: float
+    tol: float | str
     verbose: bool
     callback: Callable[[Progress], object] | None
     warm_start: bool
@@ -22,10 +29,40 @@ class Iterative:
     converged_: bool
     loss_curve_: list[float]
 
-    @contextmanager
-    def _monitored(self) -> Iterator[Monitor]:
+    def _descent(self, automatic: str) -> Descent:
+        """The solver's settings, with `automatic` in place of "auto"."""
+        solver = settings.choice("solver", self.solver, "auto", "lbfgs", "gd", "sgd", "adam")
         check_seed(self.random_state)
-        with Monitor(self.max_iter, self.tol, self.verbose, self.callback) as monitor:
+        return Descent.checked(
+            automatic if solver == "auto" else solver,
+            self.learning_rate,
+            self.momentum,
+            self.batch_size,
+            self.shuffle,
+            self.random_state,
+        )
+
+    def _online_descent(self) -> Descent:
+        descent = self._descent("adam")
+        if not descent.is_stochastic:
+            raise ValueError(
+                f"partial_fit needs solver='auto', 'adam' or 'sgd', not {self.solver!r}."
+            )
+        return descent
+
+    def _is_warm(self) -> bool:
+        return settings.flag("warm_start", self.warm_start)
+
+    @contextmanager
+    def _monitored(self, usual_tol: float) -> Iterator[Monitor]:
+        tol = settings.unless_auto(settings.number, "tol", self.tol)
+        tol = usual_tol if tol is None else tol
+        with Monitor(self.max_iter, tol, self.verbose, self.callback) as monitor:
             yield monitor
-        self.n_iter_, self.converged_ = monitor.n_iter, monitor.converged
+        self.n_iter_, self.converged_ = monitor.n_iter, monitor.converged or monitor.is_validated
         self.loss_curve_ = monitor.history
+
+    def _record_epoch(self, cost: float) -> None:
+        """Count one call of `partial_fit`."""
+        self.loss_curve_ = [*getattr(self, "loss_curve_", []), cost]
+        self.n_iter_, self.converged_ = len(self.loss_curve_), False

@@ -1,5 +1,6 @@
 """What classifiers share, and what regressors share."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ from xpml.base.estimator import Estimator
 from xpml.base.sklearn_protocol import conversion_warning
 from xpml.data import settings
 from xpml.data.arrays import as_array, read_targets, require_given, require_rows
-from xpml.data.labels import Labels, class_factors, read_labels
+from xpml.data.labels import Labels, class_factors, items, read_labels
 from xpml.data.rows import Block, Rows
 from xpml.exceptions import warn
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT
@@ -33,10 +34,12 @@ class Supervised(Estimator):
         """The function from a block of X to its logits, with the weights placed for `rows`."""
         raise NotImplementedError
 
+    def _n_outputs(self) -> int:
+        raise NotImplementedError
+
     def _scratch(self) -> int:
         """The temporary floats that a row needs on its way to an answer."""
-        anchor = getattr(self, self._anchor)
-        return SCRATCH_PER_LOGIT * (anchor.shape[0] if anchor.ndim == 2 else 1)
+        return SCRATCH_PER_LOGIT * self._n_outputs()
 
     def _from_logits(self, X: Any, finish: Callable[[Namespace, Array], Array]) -> Array:
         def prepare(rows: Rows) -> Callable[[Block], Array]:
@@ -57,20 +60,22 @@ class Regressor(Supervised):
     """Predicts a vector if it was fitted on one, and otherwise a column for each target."""
 
     _kind = "regressor"
-    _is_vector_: bool
+    _target_shape_: list[int]
 
-    def _with_targets(self, rows: Rows, y: Any, n_expected: int | None = None) -> Rows:
+    def _with_targets(self, rows: Rows, y: Any) -> Rows:
         y = read_targets(y, rows.xp, rows.n_rows)
-        n_targets = 1 if y.ndim == 1 else y.shape[1]
-        if n_expected is None:
-            self._is_vector_ = y.ndim == 1
-        elif n_targets != n_expected:
-            raise ValueError(f"y has {n_targets} targets, but the model has {n_expected}.")
-        return rows.but(y=y[:, None] if y.ndim == 1 else y)
+        shape, known = tuple(y.shape[1:]), getattr(self, "_target_shape_", None)
+        if known is None:
+            self._target_shape_ = list(shape)
+        elif math.prod(shape) != math.prod(known):
+            raise ValueError(
+                f"y has {math.prod(shape)} targets, but the model has {math.prod(known)}."
+            )
+        return rows.but(y=y if shape else y[:, None])
 
     def predict(self, X: Any) -> Array:
         """The predictions for X of shape (m, n): (m,), or (m, k) for a matrix of targets."""
-        return self._from_logits(X, lambda xp, z: z[:, 0] if self._is_vector_ else z)
+        return self._from_logits(X, lambda xp, z: z if self._target_shape_ else z[:, 0])
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predictions, averaged over the targets."""
@@ -86,32 +91,46 @@ class Classifier(Supervised):
     classes_: Array
     _is_softmax_: bool
 
-    def _with_labels(
-        self, rows: Rows, y: Any, classes: Array | None = None
-    ) -> tuple[Rows, list[float]]:
-        """The rows with labels and class weights, and each class's total weight.
+    def _with_labels(self, rows: Rows, y: Any) -> tuple[Rows, list[float]]:
+        """The rows with labels and class weights, and each class's total weight."""
+        labels = _labels_for(rows, y)
+        weight, totals = self._class_weighted(rows.xp, labels, rows.weight)
+        labels = labels.without_weightless(totals)
+        if hasattr(self, "classes_"):
+            self._require_same_classes(labels.classes)
+            labels = labels.recoded(move(self.classes_, HOST))
+        return self._labelled(rows, labels, weight), [total for total in totals if total > 0]
 
-        `classes` fixes the classes. Otherwise they are those of y that have any weight.
-        """
-        xp = rows.xp
-        require_given(y, "y")
-        y = as_array(y, "y")
-        require_rows(y, "y", rows.n_rows)
-        labels = read_labels(y, xp)
-        if y.ndim == 2:
-            warn(
-                "A column-vector y was passed when a 1d array was expected; it is read as one.",
-                conversion_warning(),
+    def _with_batch_labels(self, rows: Rows, y: Any, classes: Any) -> Rows:
+        """The same for one batch of a stream, which need not show every class."""
+        if isinstance(self.class_weight, str):
+            raise ValueError(
+                "partial_fit cannot balance classes it has yet to see: make class_weight a dict."
             )
         if classes is not None:
-            labels = labels.recoded(move(classes, HOST))
-        weight, totals = self._class_weighted(xp, labels, rows.weight)
+            classes = read_labels(classes, HOST, "classes").classes
+        if hasattr(self, "classes_"):
+            self._require_same_classes(self.classes_ if classes is None else classes)
+            classes = move(self.classes_, HOST)
         if classes is None:
-            labels, totals = labels.without_weightless(totals), [t for t in totals if t > 0]
-        count = len(totals)
+            raise ValueError(
+                "classes must be passed on the first call to partial_fit: list every label."
+            )
+        labels = _labels_for(rows, y).recoded(classes)
+        return self._labelled(rows, labels, self._class_weighted(rows.xp, labels, rows.weight)[0])
+
+    def _require_same_classes(self, classes: Array) -> None:
+        if set(items(classes)) != set(items(self.classes_)):
+            raise ValueError(
+                f"The classes {items(classes)[:20]} are not those of the last fit, so it cannot "
+                "be continued: fit a new model."
+            )
+
+    def _labelled(self, rows: Rows, labels: Labels, weight: Array | None) -> Rows:
+        count = labels.classes.shape[0]
         if count < 2:
             raise ValueError(
-                f"y has only one class with any weight, {labels.classes.tolist()}, but a "
+                f"y has only one class with any weight, {items(labels.classes)}, but a "
                 "classifier needs at least two."
             )
         if count > _MAX_CLASSES:
@@ -119,20 +138,16 @@ class Classifier(Supervised):
                 f"y has {count} classes, above the limit of {_MAX_CLASSES}: for a quantity, "
                 "use a regressor."
             )
-        if (
-            hasattr(self, "classes_")
-            and move(self.classes_, HOST).tolist() != labels.classes.tolist()
-        ):
-            raise ValueError(
-                f"The classes {labels.classes.tolist()[:20]} are not those of the last fit, so it "
-                "cannot be continued: fit a new model."
-            )
-        self.classes_ = move(labels.classes, xp)
+        outputs = self._n_outputs() if hasattr(self, "classes_") else 1 if count == 2 else count
+        self._keep_classes(labels.classes, outputs, rows.xp)
+        if outputs == 1:
+            return rows.but(y=labels.codes[:, None], weight=weight)
+        return rows.but(y=labels.codes, n_classes=count, weight=weight)
+
+    def _keep_classes(self, classes: Array, outputs: int, xp: Namespace) -> None:
         multiclass = settings.choice("multiclass", self.multiclass, "softmax", "one_vs_all")
-        self._is_softmax_ = count > 2 and multiclass == "softmax"
-        if count == 2:
-            return rows.but(y=labels.codes[:, None], weight=weight), totals
-        return rows.but(y=labels.codes, n_classes=count, weight=weight), totals
+        self.classes_ = move(classes, xp)
+        self._is_softmax_ = outputs > 1 and multiclass == "softmax"
 
     def _class_weighted(
         self, xp: Namespace, labels: Labels, weight: Array | None
@@ -192,3 +207,16 @@ class Classifier(Supervised):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose label is predicted correctly."""
         return metrics.accuracy(y, self.predict(X), sample_weight)
+
+
+def _labels_for(rows: Rows, y: Any) -> Labels:
+    require_given(y, "y")
+    y = as_array(y, "y")
+    require_rows(y, "y", rows.n_rows)
+    labels = read_labels(y, rows.xp)
+    if y.ndim == 2:
+        warn(
+            "A column-vector y was passed when a 1d array was expected; it is read as one.",
+            conversion_warning(),
+        )
+    return labels

@@ -6,7 +6,7 @@ over its rows reveals one for free.
 
 import math
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any, NamedTuple
 
 import array_api_compat
@@ -14,7 +14,7 @@ import numpy as np
 
 from xpml.backend import HOST, Array, DType, Namespace, is_array, move, namespace_of
 
-Names = Sequence[str] | None
+Names = Sequence[Any] | None
 
 
 class Table(NamedTuple):
@@ -32,6 +32,8 @@ def as_array(data: Any, name: str) -> Array:
         return np.where(np.ma.getmaskarray(data), np.array(None), data.data)
     if is_array(data) and not isinstance(data, np.ndarray):
         return data
+    if isinstance(data, Mapping | Set | Iterator):
+        raise TypeError(f"{name} is a {type(data).__name__}: pass a list, an array or a frame.")
     if hasattr(data, "nnz"):
         raise TypeError(f"{name} is sparse, which is not supported here: pass {name}.toarray().")
     if array_api_compat.is_dask_array(data):

@@ -14,6 +14,12 @@ from xpml.data.arrays import as_array, is_float, is_missing, require_finite, req
 _DENSE_SPAN = 1 << 16
 
 
+def items(labels: Array) -> list[Any]:
+    """An array of labels as Python objects. Dates stay NumPy's, as `tolist` makes some integers."""
+    labels = move(labels, HOST)
+    return list(labels) if labels.dtype.kind in "mM" else labels.tolist()
+
+
 @dataclass(frozen=True)
 class Labels:
     """`classes[codes[i]]` is the label of row i. The classes are a NumPy array."""
@@ -23,13 +29,13 @@ class Labels:
 
     def recoded(self, classes: Array, name: str = "y") -> "Labels":
         """The same labels as codes into `classes`, which must include them all."""
-        position = {label: code for code, label in enumerate(classes.tolist())}
-        if unknown := [label for label in self.classes.tolist() if label not in position]:
+        position = {label: code for code, label in enumerate(items(classes))}
+        if unknown := [label for label in items(self.classes) if label not in position]:
             raise ValueError(
                 f"{name} has the label {unknown[0]!r}, which is not among the classes "
-                f"{classes.tolist()[:20]}."
+                f"{items(classes)[:20]}."
             )
-        return self._translated(classes, [position[label] for label in self.classes.tolist()])
+        return self._translated(classes, [position[label] for label in items(self.classes)])
 
     def without_weightless(self, totals: list[float]) -> "Labels":
         """Drop the classes of total weight 0. Their rows count for nothing, so any code serves."""
@@ -89,14 +95,14 @@ def _encode_numbers(values: Array, xp: Namespace, name: str) -> Labels:
 def _encode_objects(values: Array, xp: Namespace, name: str) -> Labels:
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} must hold class labels.")
-    items = list(values) if values.dtype.kind in "mM" else values.tolist()
-    distinct = set(items)
+    labels = items(values)
+    distinct = set(labels)
     if any(map(is_missing, distinct)):
-        row = next(row for row, item in enumerate(items) if is_missing(item))
+        row = next(row for row, item in enumerate(labels) if is_missing(item))
         raise ValueError(f"{name} has a missing value (NaN) at row {row}: label or drop that row.")
     if all(isinstance(item, int | float | np.number | np.bool_) for item in distinct):
-        numeric = np.asarray(items)
-        if numeric.dtype.kind in "biuf" and numeric.tolist() == items:
+        numeric = np.asarray(labels)
+        if numeric.dtype.kind in "biuf" and numeric.tolist() == labels:
             return _encode_numbers(move(numeric, xp), xp, name)
     try:
         classes = sorted(distinct)
@@ -104,7 +110,7 @@ def _encode_objects(values: Array, xp: Namespace, name: str) -> Labels:
         kinds = " and ".join(sorted({type(item).__name__ for item in distinct}))
         raise TypeError(f"{name} has labels of type {kinds}: use numbers or strings.") from None
     code_of = {label: code for code, label in enumerate(classes)}
-    codes = np.fromiter(map(code_of.__getitem__, items), np.int32, len(items))
+    codes = np.fromiter(map(code_of.__getitem__, labels), np.int32, len(labels))
     is_text = values.dtype == object and all(isinstance(label, str) for label in classes)
     return Labels(np.array(classes, dtype=str if is_text else values.dtype), move(codes, xp))
 
@@ -112,9 +118,9 @@ def _encode_objects(values: Array, xp: Namespace, name: str) -> Labels:
 def shared_classes(first: Labels, second: Labels, names: str) -> Array:
     """The sorted union of two sets of classes, which must be comparable."""
     try:
-        union = sorted({*first.classes.tolist(), *second.classes.tolist()})
+        union = sorted({*items(first.classes), *items(second.classes)})
     except TypeError:
-        examples = f"{first.classes.tolist()[0]!r} and {second.classes.tolist()[0]!r}"
+        examples = f"{items(first.classes)[0]!r} and {items(second.classes)[0]!r}"
         raise TypeError(f"{names} have labels of different types, such as {examples}.") from None
     return np.array(union, dtype=object)
 
@@ -128,7 +134,7 @@ def class_factors(class_weight: Any, classes: Array, totals: list[float]) -> lis
         raise ValueError(
             f"class_weight must be None, 'balanced' or a dict by label, not {class_weight!r}."
         )
-    labels = classes.tolist()
+    labels = items(classes)
     unknown = [label for label in class_weight if label not in labels]
     # A spare key is harmless when a fold lacks a class, but with a class unnamed it is a typo.
     if unknown and any(label not in class_weight for label in labels):

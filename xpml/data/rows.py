@@ -12,12 +12,13 @@ from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
-from xpml.backend import HOST, Array, DType, Namespace, move, namespace_of
+from xpml.backend import Array, DType, Namespace, move, namespace_of
 from xpml.backend.random import scattered_indices
 from xpml.data.arrays import Names, require_finite
 
 # Consecutive blocks are handed to a thread as one run, to spare the hand-overs.
 _RUNS = 32
+_LEAST_WORKSPACE = 64 << 20
 
 
 class Block(NamedTuple):
@@ -48,6 +49,8 @@ class Rows:
     weight: Array | None = None
     note: Array | None = None
     shift: Array | None = None  # Subtracted from every row of X.
+    transform: Callable[[Array], Array] | None = None  # Then applied to a block's X.
+    y_shift: Array | None = None
 
     @classmethod
     def on(
@@ -86,11 +89,31 @@ class Rows:
         """The size of X in the working float."""
         return self.n_rows * self.n_features * self.xp.itemsize(self.dtype)
 
-    def average(self, values: Array) -> Array:
-        """The weighted mean of a float64 matrix that has a row for each row."""
+    def targets(self) -> "Rows":
+        """The targets, in float64, as the features of rows of their own."""
+        return Rows(self.xp, self.y, self.xp.wide, weight=self.weight, shift=self.y_shift)
+
+    def mean(self, power: int = 1) -> Array:
+        """The weighted mean of each column, or of a power of it."""
         xp = self.xp
-        total = xp.sum(values, axis=0) if self.weight is None else xp.matmul(self.weight, values)
-        return total / self.total_weight
+
+        def total(block: Block) -> Array:
+            X = block.X if power == 1 else block.X**power
+            return xp.sum(X, axis=0) if block.weight is None else xp.matmul(block.weight, X)
+
+        return self.sum(total) / self.total_weight
+
+    @cached_property
+    def counted(self) -> Array | None:
+        """The numbers of the rows that have any weight, or `None` if all do."""
+        if self.weight is None or self.xp.all(self.weight > 0):
+            return None
+        return self.xp.nonzero(self.weight)[0]
+
+    @cached_property
+    def stored_bytes(self) -> int:
+        """The size of X as the user holds it."""
+        return self.n_rows * self.n_features * _itemsize(self.X)
 
     def parallel(self) -> AbstractContextManager[Any]:
         """A context for several passes, which keeps the cores reserved between them."""
@@ -123,15 +146,40 @@ class Rows:
             return self.block(0, self.n_rows)
         return self.take(scattered_indices(self.n_rows, count))
 
+    def columns(self, indices: Array) -> Array:
+        """A few whole columns of X, in float64."""
+        return self.but(dtype=self.xp.wide).map(
+            lambda block: self.xp.take(block.X, indices, axis=1)
+        )
+
+    def subset(self, indices: Array) -> "Rows":
+        """A copy of the rows with these numbers, as formulas see them."""
+        return self._as_rows(self.take(indices))
+
+    def sample(self, count: int) -> "Rows":
+        """`probe` as rows of their own, among those that have any weight."""
+        if self.counted is None:
+            return self._as_rows(self.probe(count))
+        known = self.counted.shape[0]
+        places = move(scattered_indices(known, min(count, known)), self.xp)
+        return self.subset(self.xp.take(self.counted, places, axis=0))
+
+    def _as_rows(self, block: Block) -> "Rows":
+        weight = None if block.weight is None else self.xp.cast(block.weight, self.xp.wide)
+        return Rows(self.xp, block.X, self.dtype, y=block.y, weight=weight)
+
     def _prepared(self, pick: Callable[[Array], Array], start: int) -> Block:
         xp, dtype = self.xp, self.dtype
         X = move(pick(self.X), xp)
         if self.shift is None:
             X = xp.cast(X, dtype)
         else:
-            X = xp.subtract_as(X, xp.cast(self.shift, dtype), dtype)
+            X = xp.subtract_as(X, self.shift, dtype)
+        X = X if self.transform is None else self.transform(X)
         y = None if self.y is None else pick(self.y)
-        if y is not None:
+        if self.y_shift is not None:
+            y = xp.subtract_as(y, self.y_shift, dtype)
+        elif y is not None:
             y = xp.one_hot(y, self.n_classes, dtype) if self.n_classes else xp.cast(y, dtype)
         weight = None if self.weight is None else xp.cast(pick(self.weight), dtype)
         return Block(X, y, weight, None if self.note is None else pick(self.note), start)
@@ -162,7 +210,9 @@ class Rows:
             return finish(reduce(merged, (summarise(self._from(i, size)) for i in starts)))
 
         with self.parallel():
-            return reduce(merged, self.xp.each(run, self._runs(size, runs)))
+            return reduce(
+                merged, self.xp.each(run, self._runs(size, runs), self._at_once(size, scratch))
+            )
 
     def map(
         self,
@@ -186,7 +236,7 @@ class Rows:
                     part = move(formula(self._from(start, size)), onto)
                     out[start : start + part.shape[0], ...] = part
 
-            for _ in self.xp.each(run, self._runs(size, _RUNS)):
+            for _ in self.xp.each(run, self._runs(size, _RUNS), self._at_once(size, scratch)):
                 pass
         return out
 
@@ -197,19 +247,25 @@ class Rows:
         xp, n_rows = self.xp, self.n_rows
         if n_rows * (2 * self.n_features + scratch) < 1 << 16:
             return n_rows
-        itemsize = xp.itemsize(self.dtype)
+        row_bytes = self.n_features * xp.itemsize(self.dtype)
+        return xp.block_rows(n_rows, row_bytes, self._scratch_bytes(scratch), at_least)
+
+    def _scratch_bytes(self, scratch: int) -> int:
+        """The bytes of one row's temporaries, counting any copy that preparing it takes."""
+        xp = self.xp
         is_view = (
             self.shift is None
             and namespace_of(self.X) is xp
             and self.X.dtype == self.dtype
             and xp.slices_freely(self.X)
         )
-        scratch += 0 if is_view else self.n_features
-        most = xp.block_rows(n_rows, self.n_features * itemsize, scratch * itemsize, at_least)
-        count = math.ceil(n_rows / most)
-        if count > 2 and not xp.on_gpu:
-            count += -count % (2 if count < 8 else 4)  # Threads finish together.
-        return math.ceil(n_rows / count)
+        copies = (not is_view) + (self.transform is not None)
+        return (scratch + copies * self.n_features) * xp.itemsize(self.dtype)
+
+    def _at_once(self, size: int, scratch: int) -> int:
+        """How many blocks may be under way together, however many cores there are."""
+        allowed = max(self.stored_bytes // 8, _LEAST_WORKSPACE)
+        return max(allowed // max(size * self._scratch_bytes(scratch), 1), 2)
 
     def _runs(self, size: int, most: int) -> list[range]:
         starts = range(0, self.n_rows, size)
@@ -236,4 +292,4 @@ class Rows:
 
 
 def _itemsize(X: Array) -> int:
-    return X.itemsize if namespace_of(X) is HOST else 8
+    return getattr(X, "itemsize", 8)

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,13 @@ def integer(name: str, value: Any, low: int = 1) -> int:
         return int(value)
     error = ValueError if is_whole else TypeError
     raise error(f"{name} must be an integer of at least {low}, not {value!r}.")
+
+
+def unless_auto(check: Callable[..., Any], name: str, value: Any, **bounds: Any) -> Any:
+    """`None` for "auto", and otherwise the checked value."""
+    if isinstance(value, str) and value != "auto":
+        raise ValueError(f"{name} must be 'auto' or a number, not {value!r}.")
+    return None if isinstance(value, str) else check(name, value, **bounds)
 
 
 def flag(name: str, value: Any) -> bool:

@@ -36,12 +36,14 @@ def names_array(names: Names) -> Array:
 def _read_frame(frame: Any, name: str, expected: Names) -> Table:
     import narwhals as nw
 
-    columns = frame.columns
-    is_named = any(isinstance(column, str) for column in columns)
-    names = [str(column) for column in columns] if is_named else None
-    if names is not None and expected is not None and names != list(expected):
-        positions = _positions(names, expected, name)
-        frame, names = frame[:, positions], list(expected)
+    names = frame.columns
+    texts = [str(column) for column in names]
+    if expected is not None and texts != list(expected):
+        # A frame made from an array has its positions for labels, and says nothing by them.
+        is_unlabelled = [str(j) for j in range(len(texts))] in (texts, list(expected))
+        if not is_unlabelled or set(texts) == set(expected):
+            frame = frame[:, _positions(texts, expected, name)]
+            names = frame.columns
     if 0 in frame.shape:
         return Table(np.empty(frame.shape), names)
 

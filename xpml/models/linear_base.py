@@ -8,7 +8,7 @@ from xpml.data import settings
 from xpml.data.rows import Rows
 from xpml.objectives.linear_model import LinearObjective
 from xpml.objectives.losses import Loss
-from xpml.solvers.quasi_newton import quasi_newton
+from xpml.solvers.linear_descent import descend
 
 
 class LinearModel(Iterative):
@@ -17,12 +17,8 @@ class LinearModel(Iterative):
     _anchor = "coef_"
     l2: float
     fit_intercept: bool
-    solver: str
     coef_: Array
     intercept_: Array
-
-    def _checked_solver(self) -> str:
-        return settings.choice("solver", self.solver, "auto", "lbfgs")
 
     def _objective(self, rows: Rows, loss: Loss) -> LinearObjective:
         l2 = settings.number("l2", self.l2)
@@ -30,16 +26,34 @@ class LinearModel(Iterative):
 
     def _iterate(self, objective: LinearObjective, intercepts: list[float]) -> None:
         """Minimise from the last fit if there is one, else from these intercepts and no slopes."""
-        rows, xp = objective.rows, objective.rows.xp
+        rows, xp, descent = objective.rows, objective.rows.xp, self._descent("lbfgs")
         theta = xp.zeros((1 + rows.n_features, rows.n_outputs), dtype=xp.wide)
-        theta[0, :] = xp.asarray(intercepts, dtype=xp.wide) * float(objective.intercept)
+        if objective.intercept and not descent.rate:  # The textbook starts from zeros.
+            theta[0, :] = xp.asarray(intercepts, dtype=xp.wide)
         if hasattr(self, "coef_"):
-            last = self._theta(xp)
-            last[0, :] *= float(objective.intercept)
+            last = self._start(objective)
             # On new data the last fit can be so far off that its curvature has vanished.
-            theta = xp.where(objective(last)[0] <= objective(theta)[0], last, theta)
-        with self._monitored() as monitor:
-            self._keep(quasi_newton(objective, theta, monitor), rows)
+            theta = (
+                last
+                if descent.rate
+                else xp.where(objective(last)[0] <= objective(theta)[0], last, theta)
+            )
+        with self._monitored(1e-3 if descent.is_stochastic else 1e-8) as monitor:
+            self._keep(descend(objective, theta, descent, monitor), rows)
+
+    def _start(self, objective: LinearObjective) -> Array:
+        """The last fit's θ, as far as this objective could have reached it."""
+        xp = objective.rows.xp
+        theta = self._theta(xp)
+        theta[0, :] *= float(objective.intercept)
+        return (
+            theta - xp.mean(theta, axis=1, keepdims=True)
+            if objective.loss.couples_outputs
+            else theta
+        )
+
+    def _n_outputs(self) -> int:
+        return 1 if self.coef_.ndim == 1 else self.coef_.shape[0]
 
     def _theta(self, xp: Namespace) -> Array:
         """The fitted parameters in the layout of the objectives."""

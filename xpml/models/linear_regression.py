@@ -5,7 +5,6 @@ from typing import Any, Self
 
 from xpml.backend import Array
 from xpml.base.supervised import Regressor
-from xpml.data import settings
 from xpml.data.rows import Rows
 from xpml.models.linear_base import LinearModel
 from xpml.moments import Moments
@@ -23,13 +22,17 @@ class LinearRegression(LinearModel, Regressor):
     Args:
         l2: λ, which is the `alpha` of scikit-learn's `Ridge`. 0 is ordinary least squares.
         fit_intercept: Whether to fit θ₀, which is never penalised.
-        solver: "auto" solves directly. "lbfgs" iterates.
-        max_iter: The most steps that an iterative solver takes.
+        solver: "auto" solves directly. "lbfgs", "gd", "sgd" and "adam" iterate.
+        learning_rate: For "gd", "sgd" and "adam": "auto", or a number for the textbook update.
+        batch_size: The rows in a mini-batch of "sgd" or "adam".
+        momentum: For "gd" and "sgd", or Adam's β₁.
+        shuffle: Whether each epoch takes the rows in a new random order.
+        max_iter: The most steps or epochs that an iterative solver takes.
         tol: The estimated relative gap in cost at which it stops; 0 runs every step.
         verbose: Whether it shows a progress bar.
         callback: Called with a `Progress` after each step; returning `True` ends the fit.
         warm_start: Whether it starts from the last fit.
-        random_state: The seed of a solver that draws at random.
+        random_state: The seed of the batch order.
         backend: "numpy", "cupy" or "auto". By default the fit runs where X lives.
         dtype: "float32" or "float64". By default float32 stays, and the rest is float64.
 
@@ -54,8 +57,12 @@ class LinearRegression(LinearModel, Regressor):
         *,
         fit_intercept: bool = True,
         solver: str = "auto",
+        learning_rate: float | str = "auto",
+        batch_size: int | str = "auto",
+        momentum: float | str = "auto",
+        shuffle: bool = True,
         max_iter: int = 1000,
-        tol: float = 1e-8,
+        tol: float | str = "auto",
         verbose: bool = False,
         callback: Callable[[Progress], object] | None = None,
         warm_start: bool = False,
@@ -67,25 +74,25 @@ class LinearRegression(LinearModel, Regressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X of shape (m, n) and y of shape (m,) or (m, k). A weight of 2 is a row twice."""
-        is_direct = self._checked_solver() == "auto"
-        resume = settings.flag("warm_start", self.warm_start) and not is_direct
+        is_direct = self._descent("direct").solver == "direct"
+        resume = self._is_warm() and not is_direct
         with self._fitting(X, sample_weight, resume) as rows:
-            rows = self._with_targets(rows, y, self._n_targets())
+            rows = self._with_targets(rows, y)
             objective = self._objective(rows, SQUARED)
             if is_direct:
                 solution, self._summary_ = least_squares(rows, objective.l2, objective.intercept)
                 self._keep_direct(solution, rows)
             else:
-                self._iterate(
-                    objective, rows.xp.floats(rows.average(rows.xp.cast(rows.y, rows.xp.wide)))
-                )
+                self._iterate(objective, rows.xp.floats(rows.targets().mean()))
                 self.rank_ = self._summary_ = None
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows. The result is exactly that of a direct `fit` on all the rows so far."""
+        if self._adds_nothing(sample_weight):
+            return self
         with self._fitting(X, sample_weight, resume=True) as rows:
-            rows = self._with_targets(rows, y, self._n_targets())
+            rows = self._with_targets(rows, y)
             objective = self._objective(rows, SQUARED)
             summary = factored(summarise(rows.but(dtype=rows.xp.wide)))
             if hasattr(self, "_summary_"):
@@ -99,11 +106,6 @@ class LinearRegression(LinearModel, Regressor):
             self._keep_direct(solve(summary, objective.l2, objective.intercept), rows)
         return self
 
-    def _n_targets(self) -> int | None:
-        if not hasattr(self, "coef_"):
-            return None
-        return 1 if self._is_vector_ else self.coef_.shape[0]
-
     def _keep_direct(self, solution: Solution, rows: Rows) -> None:
         self._keep(solution.theta, rows)
         self.rank_ = solution.rank
@@ -111,5 +113,5 @@ class LinearRegression(LinearModel, Regressor):
 
     def _keep(self, theta: Array, rows: Rows) -> None:
         super()._keep(theta, rows)
-        if self._is_vector_:
+        if not self._target_shape_:
             self.coef_, self.intercept_ = self.coef_[0, :], self.intercept_[0]

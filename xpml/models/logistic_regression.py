@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from xpml.base.supervised import Classifier
-from xpml.data import settings
 from xpml.models.linear_base import LinearModel
 from xpml.solvers.monitor import Progress
+from xpml.solvers.online import Stream, linear_epoch
 
 
 class LogisticRegression(LinearModel, Classifier):
@@ -20,13 +20,17 @@ class LogisticRegression(LinearModel, Classifier):
         fit_intercept: Whether to fit θ₀, which is never penalised.
         multiclass: For three or more classes, "softmax", or "one_vs_all" for a sigmoid each.
         class_weight: "balanced", or a dict from label to a factor on its rows' weights.
-        solver: "auto" or "lbfgs", which are the same.
-        max_iter: The most steps to take.
+        solver: "lbfgs", which is "auto"; or "gd", "sgd" or "adam".
+        learning_rate: For "gd", "sgd" and "adam": "auto", or a number for the textbook update.
+        batch_size: The rows in a mini-batch of "sgd" or "adam".
+        momentum: For "gd" and "sgd", or Adam's β₁.
+        shuffle: Whether each epoch takes the rows in a new random order.
+        max_iter: The most steps or epochs to take.
         tol: The estimated relative gap in cost at which to stop; 0 runs every step.
         verbose: Whether to show a progress bar.
         callback: Called with a `Progress` after each step; returning `True` ends the fit.
         warm_start: Whether to start from the last fit.
-        random_state: The seed of a solver that draws at random.
+        random_state: The seed of the batch order.
         backend: "numpy", "cupy" or "auto". By default the fit runs where X lives.
         dtype: "float32" or "float64". By default float32 stays, and the rest is float64.
 
@@ -43,6 +47,8 @@ class LogisticRegression(LinearModel, Classifier):
         ['low', 'high']
     """
 
+    _stream_: Stream
+
     def __init__(
         self,
         l2: float = 1.0,
@@ -51,8 +57,12 @@ class LogisticRegression(LinearModel, Classifier):
         multiclass: str = "softmax",
         class_weight: Any = None,
         solver: str = "auto",
+        learning_rate: float | str = "auto",
+        batch_size: int | str = "auto",
+        momentum: float | str = "auto",
+        shuffle: bool = True,
         max_iter: int = 1000,
-        tol: float = 1e-8,
+        tol: float | str = "auto",
         verbose: bool = False,
         callback: Callable[[Progress], object] | None = None,
         warm_start: bool = False,
@@ -64,10 +74,27 @@ class LogisticRegression(LinearModel, Classifier):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X of shape (m, n) and m labels of any type. A weight of 2 is a row twice."""
-        self._checked_solver()
-        with self._fitting(X, sample_weight, settings.flag("warm_start", self.warm_start)) as rows:
+        with self._fitting(X, sample_weight, self._is_warm()) as rows:
             rows, totals = self._with_labels(rows, y)
             self._iterate(self._objective(rows, self._loss), self._prior_logits(totals))
+            self._stream_ = Stream(rows.total_weight, steps=rows.n_rows)
+        return self
+
+    def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Run one stochastic epoch on these rows. The first call needs all the `classes`."""
+        if self._adds_nothing(sample_weight):
+            return self
+        with self._fitting(X, sample_weight, resume=True) as rows:
+            rows, xp = self._with_batch_labels(rows, y, classes), rows.xp
+            objective = self._objective(rows, self._loss)
+            theta, stream = xp.zeros((1 + rows.n_features, rows.n_outputs), dtype=xp.wide), Stream()
+            if hasattr(self, "coef_"):
+                theta, stream = self._start(objective), self._stream_
+            theta, cost, self._stream_ = linear_epoch(
+                objective, theta, self._online_descent(), stream
+            )
+            self._keep(theta, rows)
+            self._record_epoch(cost)
         return self
 
     def _prior_logits(self, totals: list[float]) -> list[float]:

@@ -16,6 +16,8 @@ class Loss(NamedTuple):
     evaluate: Callable[[Namespace, Array, Array], tuple[Array, Array]]
     #: `(xp, z)` to each residual's derivative with respect to its own logit.
     curvature: Callable[[Namespace, Array], Array]
+    #: `(xp, z)` to the predictions.
+    predict: Callable[[Namespace, Array], Array]
     #: Whether a row has one loss for all its outputs, instead of one for each.
     couples_outputs: bool = False
 
@@ -62,8 +64,13 @@ def log_softmax(xp: Namespace, z: Array) -> Array:
 
 def softmax(xp: Namespace, z: Array) -> Array:
     """e^z / Σe^z, row by row."""
-    odds = xp.exp(z - xp.max(z, axis=1, keepdims=True))
+    odds = _exp_below(xp, z, xp.max(z, axis=1, keepdims=True))
     return odds / xp.sum(odds, axis=1, keepdims=True)
+
+
+@elementwise
+def _exp_below(xp: Namespace, z: Array, top: Array) -> Array:
+    return xp.exp(z - top)
 
 
 def _softmax_cross_entropy(xp: Namespace, z: Array, y: Array) -> tuple[Array, Array]:
@@ -87,6 +94,6 @@ def _unit(xp: Namespace, z: Array) -> Array:
     return xp.ones_like(z)
 
 
-SQUARED = Loss(_squared, _unit)
-LOGISTIC = Loss(_cross_entropy, _sigmoid_slope)
-SOFTMAX = Loss(_softmax_cross_entropy, _softmax_slope, couples_outputs=True)
+SQUARED = Loss(_squared, _unit, lambda xp, z: z)
+LOGISTIC = Loss(_cross_entropy, _sigmoid_slope, sigmoid)
+SOFTMAX = Loss(_softmax_cross_entropy, _softmax_slope, softmax, couples_outputs=True)

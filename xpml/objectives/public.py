@@ -1,5 +1,6 @@
 """The costs as plain functions of arrays. They run the code that trains the estimators."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from xpml.backend import Array, move, namespace_of
@@ -9,6 +10,7 @@ from xpml.data.rows import Rows
 from xpml.data.tables import read_table
 from xpml.objectives.linear_model import LinearObjective
 from xpml.objectives.losses import LOGISTIC, SOFTMAX, SQUARED, Loss
+from xpml.objectives.networks import ACTIVATIONS, Network, NetworkObjective, flattened
 
 
 def linear(theta: Any, X: Any, y: Any, l2: float = 0) -> tuple[Array, Array]:
@@ -50,6 +52,65 @@ def softmax(theta: Any, X: Any, Y: Any, l2: float = 0) -> tuple[Array, Array]:
     (1.099, (2, 3))
     """
     return _linear_model(SOFTMAX, theta, X, Y, l2)
+
+
+def network(
+    thetas: Sequence[Any],
+    X: Any,
+    Y: Any,
+    l2: float = 0,
+    *,
+    activation: str = "sigmoid",
+    output: str = "sigmoid",
+) -> tuple[Array, list[Array]]:
+    """A network's mean loss plus λ Σⱼ ‖Θⱼ'‖² / 2m, and its gradient by backpropagation.
+
+    Each of `thetas` is (units, 1 + inputs) with the bias first, and the gradient is a list of the
+    same shapes. X is (m, n) and Y is (m, outputs). The hidden `activation` is "sigmoid", "tanh" or
+    "relu". The `output` is "sigmoid" or "softmax" with cross-entropy, or "identity" with half the
+    squared error.
+
+    >>> from xpml import objectives
+    >>> cost, gradients = objectives.network([[[0, 0]], [[0, 0]]], [[1]], [[1]])
+    >>> round(float(cost), 3), gradients[1].tolist()
+    (0.693, [[-0.5, -0.25]])
+    """
+    losses = {"sigmoid": LOGISTIC, "softmax": SOFTMAX, "identity": SQUARED}
+    loss, thetas = losses[settings.choice("output", output, *losses)], read_thetas(thetas)
+    rows = _rows(loss, X, Y, *thetas)
+    xp, sizes = rows.xp, (thetas[0].shape[1] - 1, *(theta.shape[0] for theta in thetas))
+    if (sizes[0], sizes[-1]) != (rows.n_features, rows.n_outputs):
+        raise ValueError(
+            f"thetas map {sizes[0]} features to {sizes[-1]} outputs, but X has {rows.n_features} "
+            f"columns and Y has {rows.n_outputs}: X needs no column of ones."
+        )
+    layout = Network(
+        sizes, loss, ACTIVATIONS[settings.choice("activation", activation, *ACTIVATIONS)]
+    )
+    with xp.active():
+        flat = flattened(xp, [xp.cast(theta, xp.wide).T for theta in move(thetas, xp)])
+        cost, gradient = NetworkObjective(
+            rows, layout, layout.penalties(xp, settings.number("l2", l2))
+        )(flat)
+        if not xp.all_finite(gradient):
+            rows.locate_missing()
+        gradients = layout.layers(xp, xp.cast(gradient, rows.dtype))
+        return xp.cast(cost, rows.dtype), [layer.T for layer in gradients]
+
+
+def read_thetas(thetas: Sequence[Any]) -> list[Array]:
+    """A network's layers as finite matrices that fit together."""
+    layers = [as_numbers(theta, f"thetas[{j}]") for j, theta in enumerate(thetas)]
+    if not layers or any(theta.ndim != 2 or 0 in theta.shape for theta in layers):
+        raise ValueError("thetas must be a list with a matrix for each layer.")
+    for j, theta in enumerate(layers):
+        require_finite(theta, f"thetas[{j}]")
+        if j and theta.shape[1] != 1 + layers[j - 1].shape[0]:
+            raise ValueError(
+                f"thetas[{j}] has {theta.shape[1]} columns, but needs "
+                f"{1 + layers[j - 1].shape[0]}: the bias, then one for each unit of the layer before."
+            )
+    return layers
 
 
 def _linear_model(loss: Loss, theta: Any, X: Any, y: Any, l2: float) -> tuple[Array, Array]:

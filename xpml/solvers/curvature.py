@@ -1,4 +1,4 @@
-"""The geometry of a linear model's cost, for L-BFGS: which Hessian to buy, and when to stop."""
+"""The geometry of a linear model's cost: which Hessian to buy, and when to stop."""
 
 import math
 
@@ -6,12 +6,16 @@ from xpml.backend import Array
 from xpml.data.rows import Block, Rows
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
 from xpml.objectives.losses import SQUARED
+from xpml.solvers.coordinates import Coordinates
 from xpml.solvers.hessian import Hessians
 from xpml.solvers.lbfgs import Geometry
 from xpml.solvers.monitor import Monitor
 from xpml.solvers.sampling import Form, sample_size
 
 _FIRST_BUDGET = 40  # The passes over X that a Hessian may cost before the fit has proved hard.
+_DEAR = 7  # A Hessian that costs more passes than this is used sparingly.
+_SINGLE_STEPS = 60  # A float32 fit that takes longer is probably lost in its rounding.
+_SINGULAR_STEPS = 10
 _EASY_STEPS = 9  # After these, samples are drawn with more care.
 _SAME_CURVATURE = 1.5  # A logit that moves this far changes its curvature at most 4.5 times.
 _TAIL_STEPS = 25  # Enough to get past one wild value; a longer tail has no end.
@@ -29,12 +33,22 @@ def price(rows: Rows, form: Form) -> float:
 
 
 class Curvature(Geometry):
-    """Works on x = θᵀ: a row for each output, or all of them in one row for softmax."""
+    """Works on x = θᵀ: a row for each output, or all of them in one row for softmax.
+
+    Unless it `is_last`, it sets a `limit` once the problem proves too hard for this arithmetic.
+    """
 
     is_convex = True
 
-    def __init__(self, objective: LinearObjective, monitor: Monitor, floors: list[float]) -> None:
-        super().__init__(floors)
+    def __init__(
+        self,
+        objective: LinearObjective,
+        monitor: Monitor,
+        limit: float = math.inf,
+        is_last: bool = True,
+    ) -> None:
+        super().__init__(_floors(objective))
+        self.limit, self._is_last = limit, is_last
         self.objective, self.rows, self.xp = objective, objective.rows, objective.rows.xp
         self.is_singular = False
         self.is_unbounded = False
@@ -43,11 +57,15 @@ class Curvature(Geometry):
         self._k, self._is_coupled = self.rows.n_outputs, objective.loss.couples_outputs
         self._measured: tuple[Form, Array] | None = None
         self._tails: dict[int, tuple[Array, float, int]] = {}
-        forms = [Form.JOINT] * self._is_coupled + [Form.EACH, Form.SHARED]
-        forms = (
-            [Form.EACH] if self._k == 1 else [Form.SHARED] if objective.loss is SQUARED else forms
-        )
-        self._prices = {form: price(self.rows, form) for form in forms}
+        self._prices = {form: price(self.rows, form) for form in self._forms()}
+
+    def _forms(self) -> list[Form]:
+        """The dense forms that apply, from the exact one down."""
+        if self._k == 1:
+            return [Form.EACH]
+        if self.objective.loss is SQUARED:
+            return [Form.SHARED]
+        return [Form.JOINT] * self._is_coupled + [Form.EACH, Form.SHARED]
 
     def theta(self, x: Array) -> Array:
         """x in the objective's layout."""
@@ -63,34 +81,42 @@ class Curvature(Geometry):
         return costs, self.packed(gradient)
 
     def refresh(self, x: Array, is_open: list[bool]) -> bool:
-        # Rent, then buy: a dearer Hessian is taken once the steps so far have cost as much.
-        steps = self._monitor.n_iter
-        affordable = [form for form, cost in self._prices.items() if cost <= _FIRST_BUDGET + steps]
-        form = affordable[0] if affordable else Form.DIAGONAL
-        if steps == 0 and Form.SHARED in affordable and self._prices[form] > 5:
-            form = Form.SHARED  # At the start all rows have the same curvature.
-        theta = self.theta(x)
+        steps, form, theta = self._monitor.n_iter, self._affordable_form(), self.theta(x)
         if self._still_holds(form, theta, is_open):
             return False
         self._measured = form, theta
-        careful = steps > _EASY_STEPS or self._prices.get(form, 0) > 8
-        inverse = self._hessians.inverse(theta, form, is_open, careful)
-        self._apply, self.is_singular = inverse
-
-        is_squared = self.objective.loss is SQUARED
-        is_whole = form is (Form.JOINT if self._is_coupled else Form.EACH)
-        if form is Form.DIAGONAL:
-            self.patience, self.lifetime = 10, 10
-        elif is_squared:
-            self.patience, self.lifetime = 0, math.inf
-        else:
-            self.patience = 0 if is_whole else 3
-            self.lifetime = (
-                1 if is_whole and self._prices[form] < 3 else 3 + self._prices[form] // 8
-            )
-            if is_whole and self.rows.nbytes > 1 << 22:
-                self.lifetime = max(self.lifetime, 4)
+        careful = steps > _EASY_STEPS or self._prices.get(form, 0) > _DEAR
+        self._whitening = self._hessians.whitening(theta, form, is_open, careful)
+        self.is_singular = self._hessians.is_singular
+        self.patience, self.lifetime = self._trust(form)
+        if not self._is_last:
+            is_single = self.rows.dtype != self.xp.wide
+            if self.is_singular or (
+                is_single and steps > _SINGLE_STEPS and form is not Form.DIAGONAL
+            ):
+                self.limit = min(self.limit, steps + (0 if is_single else _SINGULAR_STEPS))
         return True
+
+    def _affordable_form(self) -> Form:
+        """Rent, then buy: a dearer Hessian is taken once the steps so far have cost as much."""
+        steps = self._monitor.n_iter
+        affordable = [form for form, cost in self._prices.items() if cost <= _FIRST_BUDGET + steps]
+        if not affordable:
+            return Form.DIAGONAL
+        if steps == 0 and Form.SHARED in affordable and self._prices[affordable[0]] > _DEAR:
+            return Form.SHARED  # At the start all rows have the same curvature.
+        return affordable[0]
+
+    def _trust(self, form: Form) -> tuple[int, float]:
+        """The patience and the lifetime that go with a form."""
+        if form is Form.DIAGONAL:
+            return 10, 10
+        if self.objective.loss is SQUARED:
+            return 0, math.inf
+        is_exact, cost = form is self._forms()[0], self._prices[form]
+        if is_exact and cost < _DEAR / 2 and self.rows.nbytes <= self.xp.cache_bytes:
+            return 0, 1  # Newton's method.
+        return 0 if is_exact else 3, max(3 + cost // _DEAR, 4)
 
     def _still_holds(self, form: Form, theta: Array, is_open: list[bool]) -> bool:
         """Whether no logit has moved far since the last Hessian, which is cheaper to find out."""
@@ -107,13 +133,19 @@ class Curvature(Geometry):
         return bool(xp.max(xp.stack(farthest)) < _SAME_CURVATURE)
 
     def solve(self, gradient: Array) -> Array:
-        if not self._is_coupled:
-            return self._apply(gradient)
-        # Softmax ignores what all classes share, so steps keep their sum at zero.
-        xp, k = self.xp, self._k
-        by_class = xp.reshape(gradient, (k, -1))
-        step = self._apply(by_class)
-        return xp.reshape(step - xp.sum(step, axis=0) / k, (1, -1))
+        xp, (pull, push) = self.xp, self.coordinates()
+        return xp.reshape(push(pull(xp.reshape(gradient, (self._k, -1)))), gradient.shape)
+
+    def coordinates(self) -> Coordinates:
+        """Those that whiten the last Hessian."""
+        pull, push = self._whitening
+
+        def balanced(move: Array) -> Array:
+            # Softmax ignores what all classes share, so steps keep their sum at zero.
+            step = push(move)
+            return step - self.xp.sum(step, axis=0) / self._k
+
+        return Coordinates(pull, balanced) if self._is_coupled else self._whitening
 
     def confirms(self, x: Array, step: Array, costs: list[float], ask: list[bool]) -> list[bool]:
         if self.objective.loss is SQUARED:
@@ -167,3 +199,16 @@ class Curvature(Geometry):
         along = total[0, :] - 0.1 * l2 * xp.sum(step[1:, :] ** 2, axis=0)
         worst = xp.floats(xp.maximum(along, xp.max(total[1:, :], axis=0) - 0.1 * l2))
         return [not value > 0 for value in ([max(worst)] if self._is_coupled else worst)]
+
+
+def _floors(objective: LinearObjective) -> list[float]:
+    """For each problem, a gap that is negligible even where the cost tends to zero."""
+    rows, xp = objective.rows, objective.rows.xp
+    if objective.loss is SQUARED:
+        return xp.floats((8 * xp.eps(rows.dtype)) ** 2 * rows.targets().mean(2))
+    floor = 0.0
+    if not objective.l2:
+        weight = rows.weight
+        lightest = 1.0 if weight is None else float(xp.min(xp.where(weight > 0, weight, xp.inf)))
+        floor = 1e-6 * lightest / rows.total_weight
+    return [floor] * (1 if objective.loss.couples_outputs else rows.n_outputs)

@@ -29,6 +29,11 @@ class Factored:
         root = self._compressed(xp, [self.weight**0.5 * self.mean[None, :], self.root])
         return Factored(self.weight, xp.zeros_like(self.mean), root, self.rounding)
 
+    def square_root(self) -> Array:
+        """The root with as many rows as features, by adding rows of zeros."""
+        xp, missing = namespace_of(self.mean), self.rounding.shape[0] - self.root.shape[0]
+        return xp.concat([self.root, xp.zeros((missing, self.root.shape[1]), dtype=xp.wide)])
+
     def squared(self) -> Moments:
         """The plain moments."""
         xp, n = namespace_of(self.mean), self.rounding.shape[0]

@@ -1,21 +1,14 @@
-"""Estimates of a linear model's inverse Hessian, from exact and dear to rough and cheap."""
+"""Estimates of a linear model's Hessian, from exact and dear to rough and cheap."""
 
 import math
-from collections.abc import Callable
-from typing import NamedTuple
+from functools import partial
 
 from xpml.backend import Array
 from xpml.objectives.linear_model import LinearObjective
+from xpml.solvers.coordinates import Coordinates, centred_and_scaled
 from xpml.solvers.sampling import Form, Sampler
 
-_TINY = 1e-290
-
-
-class Inverse(NamedTuple):
-    """`apply` multiplies a gradient of shape (outputs, 1 + features) by the inverse Hessian."""
-
-    apply: Callable[[Array], Array]
-    is_singular: bool = False
+_TINY = 1e-305
 
 
 class Hessians:
@@ -30,9 +23,12 @@ class Hessians:
         self._penalty = xp.full(1 + rows.n_features, objective.l2, dtype=xp.wide)
         self._penalty[0] = 0.0 if objective.intercept else 1.0  # An absent θ₀ is no flat direction.
         self._latest: dict[int, tuple[Array, float]] = {}
+        self.is_singular = False
 
-    def inverse(self, theta: Array, form: Form, is_open: list[bool], careful: bool) -> Inverse:
-        """The inverse Hessian at θ. Outputs that are not open may keep an older one."""
+    def whitening(
+        self, theta: Array, form: Form, is_open: list[bool], careful: bool
+    ) -> Coordinates:
+        """Coordinates in which the Hessian at θ is the identity. Closed outputs keep older ones."""
         xp, k = self.xp, theta.shape[1]
         theta = xp.cast(theta, self.rows.dtype)
         if form is Form.DIAGONAL:
@@ -54,25 +50,25 @@ class Hessians:
                 wanted = [xp.reshape(exact.T, (-1,))]
             if form is Form.SHARED:
                 wanted = [xp.mean(exact, axis=1)]
-                relative = xp.minimum(wanted[0][0] / xp.maximum(exact[0, :], _TINY), 1e6)[:, None]
+                relative = (
+                    xp.minimum(wanted[0][0] / xp.maximum(exact[0, :], _TINY), 1e6)[:, None] ** 0.5
+                )
             hessians = list(map(self._patched, hessians, wanted))
         self._latest.update(zip(outputs, xp.each(self._invert, hessians), strict=True))
         if self.sampler.dtype != xp.wide and not max(w for _, w in self._latest.values()) < 1e4:
             self.sampler.dtype = xp.wide
-            return self.inverse(theta, form, is_open, careful)
-        inverses = [inverse for inverse, _ in self._latest.values()]
+            return self.whitening(theta, form, is_open, careful)
+        self.is_singular = any(worst > 0.01 / self._damping for _, worst in self._latest.values())
 
-        def apply(gradient: Array) -> Array:
-            # From the left, as that is the side on which a computed inverse is accurate.
+        def times(matrices: list[Array], rows: Array) -> Array:
             if relative is not None:
-                return relative * xp.matmul(gradient, inverses[0])
-            if len(inverses) > 1:
-                return xp.stack([xp.matmul(gradient[i, :], one) for i, one in enumerate(inverses)])
-            return xp.reshape(xp.matmul(xp.reshape(gradient, (-1,)), inverses[0]), gradient.shape)
+                return relative * xp.matmul(rows, matrices[0])
+            if len(matrices) > 1:
+                return xp.stack([xp.matmul(rows[i, :], one) for i, one in enumerate(matrices)])
+            return xp.reshape(xp.matmul(xp.reshape(rows, (-1,)), matrices[0]), rows.shape)
 
-        return Inverse(
-            apply, any(worst > 0.01 / self._damping for _, worst in self._latest.values())
-        )
+        roots = [root for root, _ in self._latest.values()]
+        return Coordinates(partial(times, [root.T for root in roots]), partial(times, roots))
 
     def _patched(self, hessian: Array, diagonal: Array) -> Array:
         """Restore the curvature of any column that the sample has largely missed."""
@@ -84,18 +80,26 @@ class Hessians:
         return hessian + xp.diag(xp.where(2 * found < diagonal, diagonal - found, 0.0))
 
     def _invert(self, hessian: Array) -> tuple[Array, float]:
-        """The inverse of hessian / m, and the largest variance inflation among its columns."""
+        """W with WᵀW the inverse of hessian / m, and the largest variance inflation of a column."""
         xp = self.xp
         squares = xp.linalg.diagonal(hessian)
         if self.sampler.dtype != xp.wide and not xp.all((squares > 1e-25) & (squares < 1e35)):
             return hessian, math.inf
         self.rows.require_finite(squares)
         unscale = xp.where(squares > _TINY, squares**-0.5, 0.0)
-        unscale = unscale[:, None] * unscale
-        damping = self._damping * xp.eye(hessian.shape[0], dtype=xp.wide)
-        inverse = xp.linalg.inv(hessian * unscale + damping)
-        inflation = float(xp.max(xp.abs(xp.linalg.diagonal(inverse))))
-        return inverse * (unscale * self.rows.total_weight), inflation
+        scaled, identity = (
+            hessian * unscale[:, None] * unscale,
+            xp.eye(hessian.shape[0], dtype=xp.wide),
+        )
+        damping = self._damping
+        while (triangle := xp.cholesky(scaled + damping * identity)) is None:
+            self.rows.require_finite(scaled)
+            damping *= 100
+        root = xp.invert_triangle(triangle)
+        inflation = (
+            float(xp.max(xp.sum(root * root, axis=0))) if damping == self._damping else math.inf
+        )
+        return root * (unscale * self.rows.total_weight**0.5), inflation
 
     def _joint(self, gram: Array, k: int) -> Array:
         """The softmax Hessian from Σ ppᵀ ⊗ xxᵀ, without the cancellation in p - p²."""
@@ -107,7 +111,7 @@ class Hessians:
         stiff = xp.diag(xp.min(xp.linalg.diagonal(within), axis=0) / k)[None, :, None, :]
         return xp.reshape(same * within[:, :, None, :] - between + stiff, gram.shape)
 
-    def _diagonal(self, theta: Array) -> Inverse:
+    def _diagonal(self, theta: Array) -> Coordinates:
         """Each column is centred on its curvature-weighted mean, which frees it from θ₀."""
         xp, rows = self.xp, self.rows
         first, second = (self.sampler.exact_sums(theta, power).T for power in (1, 2))
@@ -115,11 +119,6 @@ class Hessians:
         mean = first / total * float(self.objective.intercept)
         squares = xp.maximum(second - first * mean, 100 * self._damping * second)
         squares = squares + self.objective.l2
-        inverse = xp.where(squares > _TINY, rows.total_weight / squares, 0.0)
-
-        def apply(gradient: Array) -> Array:
-            slopes = inverse * (gradient[:, 1:] - mean * gradient[:, :1])
-            level = gradient[:, :1] * (rows.total_weight / total)
-            return xp.concat([level - xp.vecdot(mean, slopes)[:, None], slopes], axis=1)
-
-        return Inverse(apply)
+        unscale = xp.where(squares > _TINY, xp.sqrt(rows.total_weight / squares), 0.0)
+        level = xp.sqrt(rows.total_weight / total) * float(self.objective.intercept)
+        return centred_and_scaled(xp, mean, unscale, level)

@@ -7,13 +7,13 @@ Each has its own curvature pairs and line search, and stops on its own.
 import math
 from collections import deque
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from xpml.backend import Array, Namespace
+from xpml.exceptions import DivergenceError
 from xpml.solvers.line_search import LineSearch
+from xpml.solvers.memory import Memory, Pairs
 from xpml.solvers.monitor import Monitor
-from xpml.solvers.pairs import Pairs
 
 
 class Geometry:
@@ -24,6 +24,10 @@ class Geometry:
     patience = 5
     #: The steps for which a `refresh` stays useful.
     lifetime = math.inf
+    #: The step at which to hand back control.
+    limit = math.inf
+    #: Set by `confirms` to have the search start afresh.
+    has_changed = False
 
     def __init__(self, floors: list[float]) -> None:
         #: For each problem, a gap that counts as closed even if the cost itself is near zero.
@@ -45,7 +49,8 @@ class Geometry:
 class LBFGS:
     """Minimises each cost of `fun(x) -> (costs, gradient)` over its row of x.
 
-    `eps` is the precision that `fun` computes in. `costs` and `gradient` are those at `x`.
+    `eps` is the precision that `fun` computes in. `costs` and `gradient` are those at `x`. With a
+    `LastStep` for its memory, this is gradient descent whose learning rate is found by line search.
     """
 
     def __init__(
@@ -55,6 +60,7 @@ class LBFGS:
         x: Array,
         geometry: Geometry,
         eps: float,
+        memory: Callable[[Namespace, Array], Memory] = Pairs,
     ) -> None:
         self.xp, self._fun, self._geometry, self._eps = xp, fun, geometry, eps
         costs, self.gradient = fun(x)
@@ -62,20 +68,19 @@ class LBFGS:
         self._first_costs = self.costs
         self._recent = deque([self.costs], maxlen=32)
         self._is_open = [True] * len(self.costs)
-        self._pairs: Pairs | None = None
+        self._new_memory = memory
+        self._memory: Memory | None = None
         self._age: float = math.inf  # The steps since the geometry was refreshed.
         self._promised = [math.inf] * len(self.costs)  # The least gain that a failed step forecast.
         self._is_stuck = False
 
-    def run(
-        self, monitor: Monitor, describe: Callable[[Array], Any], limit: float = math.inf
-    ) -> Array:
-        """Step until done, or until step number `limit`. A callback sees `describe(x)`."""
+    def run(self, monitor: Monitor, describe: Callable[[Array], Any]) -> Array:
+        """Step until done. A callback sees `describe(x)`."""
         # With tol = 0 every step is counted, even when only steps of length 0 are left.
-        while monitor.allows_step(limit) and (any(self._is_open) or not monitor.tol):
+        while monitor.allows_step(self._geometry.limit) and (any(self._is_open) or not monitor.tol):
             if any(self._is_open):
                 self._step(monitor.tol and max(monitor.tol, 100 * self._eps**2))
-            monitor.record(sum(self.costs), partial(describe, self.x))
+            monitor.record(sum(self.costs), self.x, describe)
         monitor.converged = not (any(self._is_open) or self._is_stuck)
         if self._is_stuck:
             monitor.complaint = (
@@ -104,12 +109,16 @@ class LBFGS:
         self._recent.append(self.costs)
         self._is_open = [was and not last for was, last in zip(self._is_open, is_last, strict=True)]
         if self._must_restart(searches, slopes):
-            self._pairs, self._age = None, math.inf
+            self._memory, self._age = None, math.inf
+            return
+        if geometry.has_changed:
+            geometry.has_changed, self._memory, self._age = False, None, 0
+            self._recent = deque([self.costs], maxlen=32)
             return
         self._age += 1
         if any(self._is_open) and (geometry.patience or self._age < geometry.lifetime):
-            self._pairs = self._pairs or Pairs(self.xp, x)
-            self._pairs.add(self.x - x, self.gradient - gradient, geometry.solve)
+            self._memory = self._memory or self._new_memory(self.xp, x)
+            self._memory.add(self.x - x, self.gradient - gradient, geometry.solve)
 
     @property
     def _is_fresh(self) -> bool:
@@ -117,13 +126,13 @@ class LBFGS:
 
     def _refresh(self) -> None:
         if self._geometry.refresh(self.x, self._is_open) and not self._geometry.patience:
-            self._pairs = None  # They could only spoil a good Hessian.
+            self._memory = None  # It could only spoil a good Hessian.
         self._age = 0
 
     def _propose(self, tol: float) -> tuple[Array, list[float], list[bool]]:
         """The step, its slopes, and which problems are within `tol` by its forecast."""
         solve, patience = self._geometry.solve, self._geometry.patience
-        step = -(self._pairs.times(self.gradient, solve) if self._pairs else solve(self.gradient))
+        step = -(self._memory.times(self.gradient, solve) if self._memory else solve(self.gradient))
         slopes = self.xp.floats(self.xp.vecdot(self.gradient, step))
         is_near = [False] * len(slopes)
         if tol and len(self._recent) > patience:
@@ -166,14 +175,23 @@ class LBFGS:
         """After a failed search, try again without memory; if that fails too, the problem ends."""
         must_restart = False
         for i, search in enumerate(searches):
+            if search.is_endless:
+                raise DivergenceError("The cost falls without end: it has no minimum to find.")
             if search.length or not self._is_open[i]:
                 self._promised[i] = math.inf
                 continue
             self._promised[i] = min(self._promised[i], -slopes[i])
-            if self._pairs or not self._is_fresh:
+            if self._memory or not self._is_fresh:
                 must_restart = True
                 continue
+            if (
+                not self._geometry.is_convex
+                and not self._geometry.confirms(self.x, self.x, self.costs, [True])[0]
+            ):
+                continue
             self._is_open[i] = False
-            noise = self._eps**0.5 * abs(self.costs[i]) + self._eps * abs(self._first_costs[i])
+            noise = self._eps**0.5 * abs(self.costs[i]) + self._eps * min(
+                abs(self._first_costs[i]), 1
+            )
             self._is_stuck |= not self._promised[i] <= noise
         return must_restart

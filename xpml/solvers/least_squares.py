@@ -19,7 +19,7 @@ from xpml.moments import (
 from xpml.objectives.linear_model import LinearObjective
 from xpml.objectives.losses import SQUARED
 from xpml.solvers.factored import Factored, factored, summarise
-from xpml.solvers.row_space import RowSpace
+from xpml.solvers.reduction import Reduction
 from xpml.solvers.spectrum import spectrum
 
 _SMALL_BYTES = 1 << 21
@@ -41,13 +41,21 @@ def least_squares(
     if rows.n_features > rows.n_rows:
         is_small = rows.n_rows * rows.n_features * 8 <= _SMALL_BYTES
         return _in_row_space(rows, l2, intercept), summarise(rows) if is_small else None
+    return _in_feature_space(rows, l2, intercept)
+
+
+def _in_feature_space(
+    rows: Rows, l2: float, intercept: bool
+) -> tuple[Solution, Moments | Factored]:
     summary = summarise(rows)
-    solution = solve(summary, l2, intercept)
+    solution = solve(summary, l2, intercept, may_reduce=False)
     return _refined(solution, summary, LinearObjective(rows, SQUARED, l2, intercept)), summary
 
 
-def solve(summary: Moments | Factored, l2: float, intercept: bool) -> Solution:
-    """The solution for the rows behind a summary."""
+def solve(
+    summary: Moments | Factored, l2: float, intercept: bool, may_reduce: bool = True
+) -> Solution:
+    """The solution for the rows behind a summary; if they are few, in their row space."""
     xp, n = namespace_of(summary.mean), summary.rounding.shape[0]
     if not intercept:
         summary = factored(summary).about_origin()
@@ -56,7 +64,7 @@ def solve(summary: Moments | Factored, l2: float, intercept: bool) -> Solution:
         summary = squared if squared.is_conditioned(DOUBLE_CONDITION / 100) else summary
     if isinstance(summary, Moments):
         slopes, rank, inverse = _by_normal_equations(xp, summary, l2)
-    elif summary.root.shape[0] == n:
+    elif summary.root.shape[0] == n or not may_reduce:
         slopes, rank, inverse = _by_svd(xp, summary, l2)
     else:
         root = xp.concat([summary.root, xp.zeros_like(summary.mean)[None, :]])  # Never empty.
@@ -83,7 +91,7 @@ def _by_normal_equations(xp: Namespace, summary: Moments, l2: float) -> Solution
 
 
 def _by_svd(xp: Namespace, summary: Factored, l2: float) -> Solution:
-    left, sizes, basis = spectrum(summary)
+    left, sizes, basis = spectrum(summary, l2 > 0)
     rank = sizes.shape[0]
     if l2 and rank:
         # QR of the stacked problem, with its heaviest rows first, copes with any mix of units.
@@ -94,14 +102,14 @@ def _by_svd(xp: Namespace, summary: Factored, l2: float) -> Solution:
         basis = xp.matmul(basis, xp.linalg.inv(R))
     else:
         basis = basis / sizes
-    slopes = xp.matmul(basis, xp.matmul(left.T, summary.root[:, basis.shape[0] :]))
+    slopes = xp.matmul(basis, xp.matmul(left.T, summary.square_root()[:, basis.shape[0] :]))
     return Solution(slopes, rank, lambda values: xp.matmul(basis, xp.matmul(basis.T, values)))
 
 
 def _in_row_space(rows: Rows, l2: float, intercept: bool) -> Solution:
-    space = RowSpace(rows, centre=intercept)
-    solution, _ = least_squares(space.rows(), l2, intercept)
-    return Solution(space.lift_theta(solution.theta), space.rank)
+    space = Reduction(rows, centre=intercept)
+    solution, _ = _in_feature_space(space.rows, l2, intercept)
+    return Solution(space.lift(solution.theta), solution.rank)
 
 
 def _refined(solution: Solution, summary: Moments | Factored, cost: LinearObjective) -> Solution:
@@ -109,7 +117,7 @@ def _refined(solution: Solution, summary: Moments | Factored, cost: LinearObject
     rows, xp, n = cost.rows, cost.rows.xp, cost.rows.n_features
     steps, dtype = 2, xp.wide
     if isinstance(summary, Moments):
-        goal = 1e-5 if rows.dtype == xp.float32 else 1e-13 if rows.nbytes > _SMALL_BYTES else 0
+        goal = 1e-4 if rows.dtype == xp.float32 else 1e-13 if rows.nbytes > _SMALL_BYTES else 0
         steps = 0 if goal and summary.is_conditioned(goal / summary.eps) else 1
         dtype = xp.wide if summary.eps == xp.eps(xp.wide) else xp.float32
     if not steps or solution.inverse is None:

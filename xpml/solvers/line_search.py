@@ -52,6 +52,12 @@ class LineSearch:
         else:
             self.length = _between(self._short, self._long)
 
+    @property
+    def is_endless(self) -> bool:
+        """Whether the cost fell as steeply at the longest length as at the start."""
+        is_straight = self._short.slope <= self._start.slope and not self._is_convex
+        return self._trials == _MAX_TRIALS and self._long is None and is_straight
+
     def give_up(self) -> None:
         """End at the furthest length that is known to be lower."""
         self.is_over, self.length = True, self._short.length

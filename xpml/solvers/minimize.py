@@ -5,9 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from xpml.backend import Array, is_array, move, namespace_of
+from xpml.backend import Array, Namespace, is_array, move, namespace_of
 from xpml.data import settings
 from xpml.data.arrays import as_numbers, require_finite, working_dtype
+from xpml.solvers.descent import Descent, gradient_descent
 from xpml.solvers.lbfgs import LBFGS, Geometry
 from xpml.solvers.monitor import Monitor, Progress
 
@@ -67,11 +68,55 @@ class _Flattened:
         return float(returned[0]), self._joined(parts)
 
 
+class _SecondOpinion(Geometry):
+    """Before a minimum is believed, the search goes on with each parameter in units of its own.
+
+    With parameters of very different sizes, plain L-BFGS stalls along the small gradients. A
+    parameter's largest gradient so far shows its units.
+    """
+
+    def __init__(self, xp: Namespace, tol: float) -> None:
+        super().__init__([0.0])
+        self._xp, self._tol = xp, tol
+        self._largest: Array = None
+        self._scale: Array = None
+        self._doubted_cost = math.inf
+
+    def watching(self, fun: CostFunction) -> CostFunction:
+        """`fun`, noting the gradients at points that are no worse than the first."""
+        xp, first = self._xp, math.inf
+
+        def watched(x: Array) -> tuple[Array, Array]:
+            nonlocal first
+            costs, gradient = fun(x)
+            if self._largest is None:
+                first, self._largest = float(costs[0]), xp.abs(gradient)
+                self._scale = 1 / xp.maximum(xp.max(self._largest), 1e-300)
+            elif float(costs[0]) <= first:
+                self._largest = xp.maximum(self._largest, xp.abs(gradient))
+            return costs, gradient
+
+        return watched
+
+    def solve(self, gradient: Array) -> Array:
+        return self._scale * gradient
+
+    def confirms(self, x: Array, step: Array, costs: list[float], ask: list[bool]) -> list[bool]:
+        if self._doubted_cost - costs[0] <= max(10 * self._tol * abs(costs[0]), self.floors[0]):
+            return ask
+        self._doubted_cost = costs[0]
+        inverse = self._xp.where(self._largest > 1e-150, 1 / self._largest, 0.0)
+        self._scale, self.has_changed = abs(costs[0]) * inverse**2, True
+        return [False]
+
+
 def minimize(
     fun: CostFunction,
     theta: Any,
     solver: str = "lbfgs",
     *,
+    learning_rate: float | str = "auto",
+    momentum: float | str = "auto",
     max_iter: int = 1000,
     tol: float = 1e-10,
     verbose: bool = False,
@@ -81,6 +126,8 @@ def minimize(
 
     `theta` is an array of any backend, or a list of arrays; the gradient has the same form. The
     search ends when the estimated relative gap in cost is below `tol`; 0 runs all `max_iter` steps.
+    `solver` is "lbfgs", or "gd" for gradient descent, whose `learning_rate` is a number or is found
+    by line search.
 
     >>> import numpy as np, xpml
     >>> X, y = [[0], [1], [2]], [1, 3, 5]
@@ -88,7 +135,11 @@ def minimize(
     >>> found.x.round(6).tolist(), found.converged
     ([1.0, 2.0], True)
     """
-    settings.choice("solver", solver, "lbfgs")
+    if solver in ("sgd", "adam"):
+        raise ValueError(f"solver={solver!r} needs rows to draw from: use an estimator, or 'gd'.")
+    descent = Descent.checked(
+        settings.choice("solver", solver, "lbfgs", "gd"), learning_rate, momentum
+    )
     flat = _Flattened(fun, theta)
     xp, eps = flat.xp, flat.xp.eps(flat.dtype)
 
@@ -97,14 +148,30 @@ def minimize(
         return xp.asarray([cost], dtype=xp.wide), gradient[None, :]
 
     with xp.active(), Monitor(max_iter, tol, verbose, callback) as monitor:
-        geometry = Geometry([0.0])
-        search = LBFGS(xp, as_one_problem, flat.start[None, :], geometry, eps)
+        geometry = _SecondOpinion(xp, monitor.tol)
+        search = LBFGS(
+            xp,
+            geometry.watching(as_one_problem),
+            flat.start[None, :],
+            geometry,
+            eps,
+            descent.memory,
+        )
         if not (math.isfinite(search.costs[0]) and xp.all_finite(search.gradient)):
             raise ValueError("fun is not finite at theta: start where it is.")
-        geometry.floors = [(8 * eps) ** 2 * abs(search.costs[0])]
-        x = search.run(monitor, lambda x: flat.shaped(x[0, :]))[0, :]
+        geometry.floors = [(8 * eps) ** 2 * min(abs(search.costs[0]), 1)]
+
+        def describe(x: Array) -> Any:
+            return flat.shaped(x[0, :])
+
+        if descent.rate:
+            x = gradient_descent(
+                xp, as_one_problem, search.x, geometry, descent, monitor, describe=describe
+            )
+        else:
+            x = search.run(monitor, describe)
         history = monitor.history
-        return Minimum(flat.shaped(x), history[-1], monitor.n_iter, monitor.converged, history)
+        return Minimum(describe(x), history[-1], monitor.n_iter, monitor.converged, history)
 
 
 def check_gradient(fun: CostFunction, theta: Any, step: float = 1e-4) -> float:

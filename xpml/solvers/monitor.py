@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
 from xpml.data import settings
@@ -42,6 +43,12 @@ class Monitor:
         self.interrupted = False
         #: Why the solver gave up, and what to do about it.
         self.complaint: str | None = None
+        #: A test of x that ends the fit as a success, and whether it has.
+        self.is_over: Callable[[Any], bool] | None = None
+        self.is_validated = False
+        self.advice = "raise max_iter or tol"
+        #: The user's cost for each unit of the solver's.
+        self.unit = 1.0
         self._callback = callback
         self._verbose = verbose
         self._bar: Any = None
@@ -61,7 +68,7 @@ class Monitor:
         if error is None and self.tol and not (self.converged or self.interrupted):
             complaint = self.complaint or (
                 f"Stopped after max_iter={self.max_iter} steps, short of tol={self.tol:g}: "
-                "raise max_iter or tol."
+                f"{self.advice}."
             )
             warn(complaint, ConvergenceWarning)
 
@@ -73,11 +80,14 @@ class Monitor:
         """Whether to go on, within `max_iter` and an optional `limit` of the solver's own."""
         return not self.interrupted and self.n_iter < min(self.max_iter, limit)
 
-    def record(self, cost: float, parameters: Callable[[], Any]) -> None:
-        """Note a finished step. `parameters` is only called if the callback asks for them."""
+    def record(self, cost: float, x: Any, describe: Callable[[Any], Any]) -> None:
+        """Note a step that ended at x. A callback may ask for `describe(x)`."""
+        cost *= self.unit
         self.history.append(cost)
         if self._bar is not None:
             self._bar.set_postfix(cost=f"{cost:.6g}", refresh=False)
             self._bar.update()
-        if self._callback is not None and self._callback(Progress(self.n_iter, cost, parameters)):
+        if self.is_over is not None and self.is_over(x):
+            self.interrupted = self.is_validated = True
+        if self._callback and self._callback(Progress(self.n_iter, cost, partial(describe, x))):
             self.interrupted = True

@@ -15,12 +15,15 @@ _LIFT_CORRECTIONS = 3
 
 
 class RowSpace:
-    """The thin SVD of wide rows: `sizes` is S, falling, and `left` is U."""
+    """The thin SVD of wide rows: `sizes` is S, falling, and `left` is U.
 
-    def __init__(self, rows: Rows, centre: bool) -> None:
+    `kept` has 1 for each column to use and 0 for each to ignore.
+    """
+
+    def __init__(self, rows: Rows, centre: bool, kept: Array | None = None) -> None:
         xp = self.xp = rows.xp
         m = rows.n_rows
-        self._rows = rows
+        self._rows, self._kept = rows, kept
         self._columns = Rows(xp, rows.X.T, xp.wide)
         weight = xp.ones(m, dtype=xp.wide) if rows.weight is None else rows.weight
         self._share = weight / rows.total_weight if centre else None
@@ -36,8 +39,8 @@ class RowSpace:
         most = int(xp.count_nonzero(weight)) - centre
         values, vectors = xp.linalg.eigh(kernel)
         values, vectors = xp.flip(values)[:most], xp.flip(vectors, axis=1)[:, :most]
-        self._is_delicate = most > 0 and not values[-1] > values[0] / DOUBLE_CONDITION
-        if self._is_delicate:
+        self.is_delicate = most > 0 and not values[-1] > values[0] / DOUBLE_CONDITION
+        if self.is_delicate:
             root = gram_root(xp, kernel, (self._columns, lambda b: (self._centred(b), None)))
             _, sizes, turned = xp.linalg.svd(root)
             rank = min(most, int(xp.count_nonzero(sizes > _RANK_CUTOFF * sizes[0])))
@@ -59,7 +62,16 @@ class RowSpace:
             # Starting from an actual row leaves no rounding error of a large mean behind.
             A = A - A[:, self._anchor][:, None]
             A -= self.xp.matmul(A, self._share)[:, None]
+        if self._kept is not None:
+            A = A * self._kept[block.start : block.start + A.shape[0], None]
         return A if self._rows.weight is None else A * self._root_weight
+
+    def column_norms(self) -> Array:
+        """The length of each centred, weighted column."""
+        norm = self.xp.linalg.vector_norm
+        return self._columns.map(
+            lambda block: norm(self._centred(block), axis=1), scratch=2 * self._rows.n_rows
+        )
 
     def mean(self) -> Array:
         """The point that the rows were centred on."""
@@ -68,19 +80,14 @@ class RowSpace:
             return xp.zeros(self._rows.n_features, dtype=xp.wide)
         return self._columns.map(lambda block: xp.matmul(block.X, share))
 
-    def rows(self) -> Rows:
-        """The same data with the coordinates as features; a column of zeros if the rank is 0."""
-        xp, root_weight = self.xp, self._root_weight[:, None]
-        X = xp.where(root_weight > 0, self.left * self.sizes / root_weight, 0.0)
-        if not self.rank:
-            X = xp.zeros((self._rows.n_rows, 1), dtype=xp.wide)
-        return self._rows.but(X=X, dtype=xp.wide, names=None)
+    def coordinates(self) -> Array:
+        """The rows as combinations of V's columns, (rows, rank); zeros for rows without weight."""
+        root_weight = self._root_weight[:, None]
+        return self.xp.where(root_weight > 0, self.left * self.sizes / root_weight, 0.0)
 
     def project(self, slopes: Array) -> Array:
         """Vᵀ slopes: from (features, k) to (rank, k)."""
         xp = self.xp
-        if not self.rank:
-            return xp.zeros((1, slopes.shape[1]), dtype=xp.wide)
         image = self._columns.but(note=slopes).sum(
             lambda block: xp.matmul(self._centred(block).T, block.note), scratch=self._rows.n_rows
         )
@@ -88,22 +95,11 @@ class RowSpace:
 
     def lift(self, coordinates: Array) -> Array:
         """V coordinates: from (rank, k) to (features, k)."""
-        slopes = self._combined(coordinates[: self.rank, :])
+        slopes = self._combined(coordinates)
         # Combining rows cancels badly in columns of large units, but the error is easy to undo.
-        for _ in range(_LIFT_CORRECTIONS if self._is_delicate and self.rank else 0):
+        for _ in range(_LIFT_CORRECTIONS if self.is_delicate and self.rank else 0):
             slopes = slopes + self._combined(coordinates - self.project(slopes))
         return slopes
-
-    def lift_theta(self, theta: Array) -> Array:
-        """Intercepts and slopes fitted on `rows()`, for the original features."""
-        xp, slopes = self.xp, self.lift(theta[1:, :])
-        return xp.concat([theta[:1, :] - xp.matmul(self.mean()[None, :], slopes), slopes])
-
-    def project_theta(self, theta: Array) -> Array:
-        """The inverse of `lift_theta`."""
-        xp, slopes = self.xp, theta[1:, :]
-        intercepts = theta[:1, :] + xp.matmul(self.mean()[None, :], slopes)
-        return xp.concat([intercepts, self.project(slopes)])
 
     def _combined(self, coordinates: Array) -> Array:
         xp = self.xp

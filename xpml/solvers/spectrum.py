@@ -18,16 +18,19 @@ class Spectrum(NamedTuple):
     basis: Array  # Its columns are orthogonal, in the user's units, to the null space.
 
 
-def spectrum(summary: Factored) -> Spectrum:
+def spectrum(summary: Factored, is_penalised: bool = False) -> Spectrum:
     """Split the features of a square root into what the data determines and what it does not."""
     xp, n = namespace_of(summary.mean), summary.rounding.shape[0]
-    root = summary.root[:, :n]
+    root = summary.square_root()[:, :n]
     scale = xp.linalg.vector_norm(root, axis=0)
     varies = xp.astype(scale > 0, xp.wide)
     scale = xp.where(scale > 0, scale, 1.0)
     left, sizes, right = xp.linalg.svd(root / scale)
-    # A direction no larger than the rounding of the stored values is not in the data.
-    noise = relative_rounding(xp, summary.rounding, summary.weight, scale) * varies
+    # A direction no larger than the rounding of the stored values is not in the data. A penalty
+    # tames such directions by itself.
+    noise = (
+        relative_rounding(xp, summary.rounding, summary.weight, scale) * varies * (not is_penalised)
+    )
     floor = xp.maximum(xp.linalg.vector_norm(right * noise, axis=1), _RANK_CUTOFF * sizes[0])
     kept, dropped = xp.nonzero(sizes > floor)[0], xp.nonzero(sizes <= floor)[0]
     basis = xp.take(right, kept, axis=0).T
@@ -54,22 +57,23 @@ def _least_norm(xp: Namespace, basis: Array, null: Array, scale: Array, blur: fl
     return xp.linalg.solve(xp.eye(scale.shape[0], dtype=xp.wide) - projector + pull, basis)
 
 
-def _features(rows: Rows, intercept: bool) -> Factored:
+def feature_summary(rows: Rows, intercept: bool) -> Factored:
+    """The features alone, centred if the model has an intercept."""
     summary = factored(summarise(rows.but(y=None, n_classes=0)))
     return summary if intercept else summary.about_origin()
 
 
 def rank(rows: Rows, intercept: bool) -> int:
-    """The rank of X, which has more rows than features."""
-    return spectrum(_features(rows, intercept)).sizes.shape[0]
+    """The rank of X."""
+    return spectrum(feature_summary(rows, intercept)).sizes.shape[0]
 
 
-def without_null_part(rows: Rows, theta: Array, intercept: bool) -> Array:
-    """The θ of least ‖θ'‖ among those that give the same logits on `rows`."""
-    xp, summary = rows.xp, _features(rows, intercept)
-    left, sizes, basis = spectrum(summary)
-    if sizes.shape[0] == rows.n_features:
+def without_null_part(summary: Factored, found: Spectrum, theta: Array) -> Array:
+    """The θ of least ‖θ'‖ among those that give the same logits on the summarised rows."""
+    xp, (left, sizes, basis) = namespace_of(theta), found
+    if sizes.shape[0] == basis.shape[0]:
         return theta
-    slopes = xp.matmul(basis / sizes, xp.matmul(left.T, xp.matmul(summary.root, theta[1:, :])))
+    image = xp.matmul(left.T, xp.matmul(summary.square_root(), theta[1:, :]))
+    slopes = xp.matmul(basis / sizes, image)
     moved = xp.matmul(summary.mean[None, :], theta[1:, :] - slopes)
     return xp.concat([theta[:1, :] + moved, slopes])

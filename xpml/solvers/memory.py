@@ -1,15 +1,47 @@
-"""The memory of L-BFGS."""
+"""What a line-search method remembers of its last steps, to choose the next."""
 
 import math
 from collections.abc import Callable
+from typing import Protocol
 
 from xpml.backend import Array, Namespace
 
 _PAIRS = 10
 
 
+class Memory(Protocol):
+    """Works on several problems at once, a row each. `solve` applies the preconditioner."""
+
+    def add(self, s: Array, y: Array, solve: Callable[[Array], Array]) -> None:
+        """Note a step s, and the change y of the gradient over it."""
+
+    def times(self, gradient: Array, solve: Callable[[Array], Array]) -> Array:
+        """The next step, negated."""
+
+
+class LastStep:
+    """Gradient descent: the learning rate of Barzilai and Borwein (1988), and any momentum."""
+
+    def __init__(self, xp: Namespace, like: Array, momentum: float) -> None:
+        self.xp, self.momentum = xp, momentum
+        self.step, self.rate = xp.zeros_like(like), xp.ones_like(like[:, :1])
+
+    def add(self, s: Array, y: Array, solve: Callable[[Array], Array]) -> None:
+        xp = self.xp
+        sy = xp.vecdot(s, y)[:, None]
+        self.step = s
+        self.rate = xp.where(sy > 0, sy / xp.vecdot(y, solve(y))[:, None], self.rate)
+
+    def times(self, gradient: Array, solve: Callable[[Array], Array]) -> Array:
+        xp, plain = self.xp, self.rate * solve(gradient)
+        if not self.momentum:
+            return plain
+        is_downhill = xp.vecdot(gradient, self.step)[:, None] < 0
+        return xp.where(is_downhill, plain - self.momentum * self.step, plain)
+
+
 class Pairs:
-    """The latest steps s and gradient changes y, in the compact form of Byrd et al. (1994).
+    """L-BFGS: the latest steps and gradient changes, in the compact form of Byrd et al. (1994).
 
     It takes a few products in place of the two-loop recursion's dozens of vector operations.
     """
@@ -39,7 +71,6 @@ class Pairs:
         self.count += 1
 
     def times(self, gradient: Array, solve: Callable[[Array], Array]) -> Array:
-        """The inverse Hessian that `solve` and the pairs imply, times `gradient`."""
         xp = self.xp
         alpha = xp.matmul(self.inverse, xp.matmul(self.s, gradient[:, :, None]))
         base = self.scale * solve(gradient - xp.matmul(alpha.mT, self.y)[:, 0, :])

@@ -1,0 +1,250 @@
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+
+import xpml
+from tests import datasets
+from tests.backends import assert_close, assert_near, host
+from xpml.backend.random import held_out
+
+SOLVERS = ["adam", "sgd", "lbfgs", "gd"]
+
+
+def rings(m=400, classes=3, seed=0):
+    rng = np.random.default_rng(seed)
+    y, angle = np.arange(m) % classes, rng.uniform(0, 2 * np.pi, m)
+    return (1 + y + rng.normal(0, 0.08, m))[:, None] * np.c_[np.cos(angle), np.sin(angle)], y
+
+
+def waves(m=400, seed=0):
+    X = np.random.default_rng(seed).uniform(-2, 2, (m, 2))
+    return X, np.sin(2 * X[:, 0]) + X[:, 1] ** 2 / 2
+
+
+def flat(model):
+    return np.concatenate([host(theta).ravel() for theta in model.thetas_])
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize("activation", ["relu", "sigmoid", "tanh"])
+def test_every_solver_and_activation_learns_with_defaults(solver, activation):
+    settings = {"solver": solver, "activation": activation, "random_state": 0}
+    assert xpml.MLPClassifier(30, **settings).fit(*rings()).score(*rings(seed=1)) > 0.97
+    assert xpml.MLPRegressor(30, **settings).fit(*waves()).score(*waves(seed=1)) > 0.95
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize(
+    ("classes", "multiclass"), [(2, "softmax"), (3, "softmax"), (3, "one_vs_all")]
+)
+def test_one_seed_is_one_fit_on_every_backend(xp, solver, classes, multiclass):
+    X, y = rings(100, classes)
+    settings = {"solver": solver, "multiclass": multiclass, "activation": "tanh", "batch_size": 7}
+    settings |= {
+        "dropout": 0.2 * (solver in ("adam", "sgd")),
+        "random_state": 0,
+        "max_iter": 4,
+        "tol": 0,
+    }
+    here, there = (
+        xpml.MLPClassifier((5, 4), **settings).fit(*data) for data in [(X, y), (xp(X), xp(y))]
+    )
+    assert_near(flat(there), flat(here), xp.by_width(1e-9, 1e-3))
+    assert_near(there.loss_curve_, here.loss_curve_, xp.by_width(1e-9, 1e-4))
+    assert_close(host(there.predict_proba(xp(X))).sum(1), 1.0, atol=1e-6)
+
+
+@pytest.mark.parametrize(("solver", "size"), [("gd", 30), ("sgd", 1), ("sgd", 8)])
+def test_a_given_rate_steps_down_the_public_gradient(xp, solver, size):
+    X, y = rings(30)
+    model = xpml.MLPClassifier(4, standardize=False, l2=2.0, warm_start=True, max_iter=1, tol=0)
+    thetas = [host(theta) for theta in model.fit(xp(X), xp(y)).thetas_]
+    for start in range(0, 30, size):
+        part = slice(start, start + size)
+        l2 = 2.0 * len(X[part]) / 30
+        _, gradients = xpml.objectives.network(
+            thetas, X[part], np.eye(3)[y[part]], l2, activation="relu", output="softmax"
+        )
+        thetas = [theta - 0.1 * gradient for theta, gradient in zip(thetas, gradients, strict=True)]
+    model.set_params(solver=solver, learning_rate=0.1, batch_size=size, shuffle=False)
+    for found, want in zip(model.fit(xp(X), xp(y)).thetas_, thetas, strict=True):
+        assert_near(found, want, xp.by_width(1e-12, 1e-5))
+
+
+def test_the_courses_weights(xp):
+    (X, y), weights = datasets.course_digits(), datasets.course_matrices("ex3weights")
+    model = xpml.MLPClassifier.from_weights(
+        [xp(weights["Theta1"]), xp(weights["Theta2"])], range(1, 11)
+    )
+    assert model.score(xp(X), xp(y)) == pytest.approx(0.9752, abs=1e-9)
+    assert_near(model.thetas_[1], weights["Theta2"], 1e-7)
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+def test_the_courses_network_trains_in_fifty_steps(xp, standardize):
+    X, y = map(xp, datasets.course_digits())
+    model = xpml.MLPClassifier(
+        25, activation="sigmoid", multiclass="one_vs_all", l2=1, solver="lbfgs"
+    )
+    model.set_params(max_iter=50, tol=0, random_state=0, standardize=standardize)
+    assert model.fit(X, y).score(X, y) >= 0.95
+
+
+def test_raw_mnist_pixels(xp32):
+    table = np.loadtxt(datasets.outside("mnist/mnist_5k.csv.gz"), delimiter=",", dtype=np.uint8)
+    X, y, is_test = table[:, :-1], table[:, -1], np.arange(5000) % 5 == 0
+    model = xpml.MLPClassifier(random_state=0, dtype="float32").fit(
+        xp32(X[~is_test]), xp32(y[~is_test])
+    )
+    assert model.score(xp32(X[is_test]), xp32(y[is_test])) >= 0.93
+
+
+def test_bundled_digits_sorted_by_label():
+    X, y = load_digits(return_X_y=True)
+    order = np.argsort(y[::2])
+    assert (
+        xpml.MLPClassifier(random_state=0).fit(X[::2][order], y[::2][order]).score(X[1::2], y[1::2])
+        > 0.95
+    )
+
+
+def test_from_weights_keeps_the_order_of_its_classes_and_can_train_on():
+    model = xpml.MLPClassifier.from_weights([[[0, 5], [0, -5]]], ["plus", "minus"])
+    assert model.predict([[1], [-1]]).tolist() == ["plus", "minus"]
+    assert model.partial_fit([[2], [-2]], ["plus", "minus"]).predict([[1]]).tolist() == ["plus"]
+    with pytest.raises(ValueError, match="classes must be 2 distinct labels"):
+        xpml.MLPClassifier.from_weights([[[0, 5], [0, -5]]], ["a", "a"])
+
+
+def test_units_change_nothing(xp):
+    X, y = waves(100)
+    Y, scaled = np.c_[y, -y], (X + np.array([0, 4])) * [1e5, 1e-4]
+    settings = {"random_state": 0, "max_iter": 10, "tol": 0, "activation": "tanh"}
+    plain = xpml.MLPRegressor(8, **settings).fit(X, Y).predict(X)
+    model = xpml.MLPRegressor(8, **settings).fit(xp(scaled), xp(Y * [5e4, 1e-3] + [3e5, 0]))
+    assert_near(
+        (host(model.predict(xp(scaled))) - [3e5, 0]) / [5e4, 1e-3], plain, xp.by_width(1e-9, 1e-4)
+    )
+
+
+@pytest.mark.parametrize("solver", ["adam", "sgd", "lbfgs"])
+def test_without_standardizing_the_objective_is_in_raw_units_and_is_still_learnt(solver):
+    X, y = waves()
+    X, y = X * [1e3, 1] + 500, 3e5 + 1e4 * y
+    model = xpml.MLPRegressor(30, standardize=False, l2=10.0, solver=solver, random_state=0)
+    assert model.fit(X, y).score(X, y) > 0.95
+    cost, _ = xpml.objectives.network(
+        model.thetas_, X, y, 10.0, activation="relu", output="identity"
+    )
+    assert model.loss_curve_[-1] == pytest.approx(cost, rel=1e-9 if solver == "lbfgs" else 0.1)
+
+
+def test_constant_and_nearly_constant_columns_are_not_amplified():
+    X, y = waves()
+    padded = np.column_stack([X, np.full(400, 7.0), np.arange(400) == 3])
+    model = xpml.MLPRegressor(random_state=0).fit(padded, y)
+    assert not model.coefs_[0][2].any()
+    assert np.abs(model.coefs_[0][3]).max() < 6
+    assert model.score(padded + np.array([0, 0, 1e6, 0]), y) > 0.99
+
+
+@pytest.mark.parametrize("solver", ["adam", "lbfgs"])
+def test_early_stopping_restores_the_best_weights(xp, solver):
+    X, y = datasets.classification(120, 10, 3)
+    seen = []
+    model = xpml.MLPClassifier(early_stopping=True, patience=4, solver=solver, random_state=0, l2=0)
+    model.set_params(callback=lambda progress: seen.append(progress.theta))
+    model.fit(xp(X), np.array(["a", "b", "c"])[y])
+    assert model.converged_
+    assert model.best_iteration_ == 1 + np.argmin(model.validation_curve_) == model.n_iter_ - 4
+    assert_near(model.thetas_[0], seen[model.best_iteration_ - 1][0], 1e-6)
+    assert set(model.predict(xp(X))) <= {"a", "b", "c"}
+
+
+@pytest.mark.parametrize("fraction", [0.1, 0.9])
+def test_held_out_rows_are_a_share_of_each_class_and_never_all_of_one(fraction):
+    groups = np.repeat([0, -1, 1, 2], [100, 50, 1, 20])
+    taken = groups[held_out(np.random.default_rng(0), groups, fraction)]
+    assert_close(np.bincount(taken), [100 * fraction, 0, 20 * fraction], atol=1)
+    assert 1 not in taken
+
+
+def test_partial_fit_on_single_rows(xp):
+    y = np.arange(300) % 5
+    X = (np.eye(5)[y] + datasets.correlated(300, 5) / 10) * 255
+    model = xpml.MLPClassifier(20, random_state=0)
+    for row in range(300):
+        model.partial_fit(xp(X[[row]]), xp(y[[row]]), classes=range(5))
+        assert row or model.predict_proba(xp(X[:1])).shape == (1, 5)
+    assert model.score(xp(X), xp(y)) > 0.95
+
+
+@pytest.mark.parametrize("batch", [1, 100])
+def test_partial_fit_on_a_target_near_300000(batch):
+    X, y = waves(1500 if batch == 1 else 20_000)
+    X, y, model = X * [1e4, 1e-2], 3e5 + 5e4 * y, xpml.MLPRegressor(random_state=0)
+    for start in range(0, len(X), batch):
+        model.partial_fit(X[start : start + batch], y[start : start + batch])
+    assert model.score(X, y) > 0.9
+
+
+def test_weights_repeat_rows(xp64):
+    X, y = rings(60)
+    counts = np.arange(60) % 4
+    settings = {"solver": "lbfgs", "max_iter": 8, "tol": 0, "random_state": 0, "activation": "tanh"}
+    repeated = xpml.MLPClassifier(5, **settings).fit(X.repeat(counts, 0), y.repeat(counts))
+    X[counts == 0] = 1e9
+    weighted = xpml.MLPClassifier(5, **settings).fit(xp64(X), xp64(y), xp64(counts))
+    assert_near(flat(weighted), flat(repeated), 1e-8)
+
+
+def test_class_weights_set_the_odds_where_features_say_nothing():
+    model = xpml.MLPClassifier(class_weight={1: 3}, random_state=0)
+    model.fit(np.ones((400, 1)), np.arange(400) % 2)
+    assert model.predict_proba([[1]])[0, 1] == pytest.approx(0.75, abs=0.02)
+
+
+def test_dropout_is_unbiased_and_only_for_training():
+    X, y = waves(2000)
+    plain, dropped = (xpml.MLPRegressor(dropout=p, random_state=0).fit(X, y) for p in (0.0, 0.3))
+    assert dropped.loss_curve_[-1] > 5 * plain.loss_curve_[-1]
+    assert dropped.score(X, y) > 0.95
+    assert_close(dropped.predict(X), dropped.predict(X))
+
+
+@pytest.mark.parametrize("solver", ["sgd", "gd"])
+def test_divergence(xp, solver):
+    with pytest.raises(xpml.DivergenceError, match="learning_rate=30"):
+        xpml.MLPRegressor(solver=solver, learning_rate=30, random_state=0).fit(*map(xp, waves()))
+
+
+def test_stopping_short_warns():
+    with pytest.warns(xpml.ConvergenceWarning, match="max_iter=3"):
+        xpml.MLPRegressor(max_iter=3).fit(*waves())
+
+
+def test_a_warm_start_begins_where_the_last_fit_ended():
+    model = xpml.MLPRegressor(warm_start=True, random_state=0, solver="lbfgs", max_iter=30, tol=0)
+    first = model.fit(*waves()).loss_curve_
+    assert model.fit(*waves()).loss_curve_[0] <= first[-1]
+    with pytest.raises(ValueError, match="must be those of the last fit"):
+        model.set_params(hidden_layer_sizes=3).fit(*waves())
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ({"hidden_layer_sizes": (4, 0)}, "hidden_layer_sizes must be"),
+        ({"hidden_layer_sizes": (10**5, 10**5)}, "above the limit"),
+        ({"activation": "logistic"}, "activation must be"),
+        ({"dropout": 1}, "dropout must be"),
+        ({"dropout": 0.5, "solver": "lbfgs"}, "dropout needs"),
+        ({"learning_rate": "constant"}, "learning_rate must be"),
+        ({"batch_size": 0}, "batch_size must be"),
+        ({"momentum": 1}, "momentum must be"),
+        ({"early_stopping": True, "validation_fraction": 1e-4}, "holds none out"),
+    ],
+)
+def test_bad_settings(setting, message):
+    with pytest.raises(ValueError, match=message):
+        xpml.MLPRegressor(**setting).fit(*waves())

@@ -1,0 +1,189 @@
+"""A fully connected network: the forward pass, backpropagation, and the cost over all rows.
+
+The parameters are one flat vector. A layer's piece of it is a matrix θ of shape (1 + inputs, units)
+with the biases in row 0, as for a linear model, which is simply a network of one layer.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+from xpml.backend import Array, Namespace, elementwise
+from xpml.data.rows import Block, Rows
+from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, logits
+from xpml.objectives.losses import Loss, sigmoid
+
+
+class Activation(NamedTuple):
+    """`forward(xp, z, bias)` is A = g(z + bias), and `backward(xp, delta, A)` is delta ⊙ g′."""
+
+    forward: Callable[[Namespace, Array, Array], Array]
+    backward: Callable[[Namespace, Array, Array], Array]
+    #: The variance of first weights, times their number of inputs, that keeps signals alive.
+    gain: float
+
+
+@elementwise
+def _relu(xp: Namespace, z: Array, bias: Array) -> Array:
+    return xp.maximum(z + bias, 0)
+
+
+@elementwise
+def _relu_backward(xp: Namespace, delta: Array, A: Array) -> Array:
+    return delta * xp.astype(A > 0, A.dtype)
+
+
+@elementwise
+def _sigmoid(xp: Namespace, z: Array, bias: Array) -> Array:
+    return sigmoid(xp, z + bias)
+
+
+@elementwise
+def _sigmoid_backward(xp: Namespace, delta: Array, A: Array) -> Array:
+    return delta * A * (1 - A)
+
+
+@elementwise
+def _tanh(xp: Namespace, z: Array, bias: Array) -> Array:
+    return xp.tanh(z + bias)
+
+
+@elementwise
+def _tanh_backward(xp: Namespace, delta: Array, A: Array) -> Array:
+    return delta * (1 - A * A)
+
+
+@elementwise
+def _output_error(xp: Namespace, prediction: Array, y: Array, share: Array) -> Array:
+    return (prediction - y) * share
+
+
+ACTIVATIONS = {
+    "relu": Activation(_relu, _relu_backward, 1.0),
+    "sigmoid": Activation(_sigmoid, _sigmoid_backward, 4.0),
+    "tanh": Activation(_tanh, _tanh_backward, 1.0),
+}
+
+
+@dataclass(frozen=True)
+class Network:
+    """`sizes` counts the features, the units of each hidden layer, and the outputs."""
+
+    sizes: tuple[int, ...]
+    loss: Loss
+    activation: Activation = ACTIVATIONS["relu"]
+
+    @property
+    def scratch(self) -> int:
+        """The temporary floats that one row needs."""
+        return 4 * sum(self.sizes[1:-1]) + SCRATCH_PER_LOGIT * self.sizes[-1]
+
+    @property
+    def n_parameters(self) -> int:
+        return sum((1 + inputs) * units for inputs, units in pairwise(self.sizes))
+
+    def layers(self, xp: Namespace, flat: Array) -> list[Array]:
+        """Each layer's θ, as a view of the flat vector."""
+        layers, start = [], 0
+        for inputs, units in pairwise(self.sizes):
+            stop = start + (1 + inputs) * units
+            layers.append(xp.reshape(flat[start:stop], (1 + inputs, units)))
+            start = stop
+        return layers
+
+    def penalties(self, xp: Namespace, l2: float) -> Array:
+        """The λ of each flat parameter, which is 0 for biases."""
+        flat = xp.full(self.n_parameters, l2, dtype=xp.wide)
+        for theta in self.layers(xp, flat):
+            theta[0, :] = 0.0
+        return flat
+
+    def forward(
+        self, xp: Namespace, layers: list[Array], X: Array, masks: Sequence[Array] = ()
+    ) -> tuple[Array, list[Array], list[Array]]:
+        """The logits, each layer's input, and the hidden outputs before any dropout mask."""
+        inputs, outputs = [X], []
+        for j, theta in enumerate(layers[:-1]):
+            A = self.activation.forward(xp, xp.matmul(inputs[j], theta[1:, :]), theta[0, :])
+            outputs.append(A)
+            inputs.append(A * masks[j] if masks else A)
+        return logits(xp, layers[-1], inputs[-1]), inputs, outputs
+
+    def backpropagate(
+        self,
+        xp: Namespace,
+        layers: list[Array],
+        gradients: list[Array],
+        batch: tuple[Array, Array, Array],
+        masks: Sequence[Array] = (),
+    ) -> Array:
+        """Write the gradient of Σ share · loss into `gradients`, and return the logits.
+
+        `batch` is X, y, and a column with each row's share.
+        """
+        X, y, share = batch
+        z, inputs, outputs = self.forward(xp, layers, X, masks)
+        delta = _output_error(xp, self.loss.predict(xp, z), y, share)
+        for j in reversed(range(len(layers))):
+            xp.sum_into(gradients[j][0, :], delta)
+            xp.matmul_into(gradients[j][1:, :], inputs[j].T, delta)
+            if j:
+                delta = xp.matmul(delta, layers[j][1:, :].T)
+                delta = delta * masks[j - 1] if masks else delta
+                delta = self.activation.backward(xp, delta, outputs[j - 1])
+        return z
+
+    def total_loss(self, xp: Namespace, z: Array, y: Array, share: Array) -> Array:
+        """Σ share · loss."""
+        return xp.cast(xp.sum(self.loss.evaluate(xp, z, y)[0] * share), xp.wide)
+
+
+def flattened(xp: Namespace, layers: Sequence[Array]) -> Array:
+    """The inverse of `Network.layers`."""
+    return xp.concat([xp.reshape(theta, (-1,)) for theta in layers])
+
+
+def row_shares(xp: Namespace, block: Block) -> Array:
+    """The rows' weights as a column."""
+    if block.weight is None:
+        return xp.ones((block.X.shape[0], 1), dtype=block.X.dtype)
+    return block.weight[:, None]
+
+
+@dataclass(frozen=True)
+class NetworkObjective:
+    """(Σ loss + λ Σⱼ ‖Θⱼ'‖² / 2) / m over some rows."""
+
+    rows: Rows
+    network: Network
+    l2: Array  # As from `Network.penalties`.
+
+    def __call__(self, flat: Array) -> tuple[Array, Array]:
+        """The cost and its gradient."""
+        rows, xp = self.rows, self.rows.xp
+        terms = partial(self._block_terms, xp.cast(flat, rows.dtype))
+        cost, gradient = rows.sum(terms, scratch=self.network.scratch, at_least=256)
+        pull = self.l2 * flat
+        return (cost + xp.sum(pull * flat) / 2) / rows.total_weight, (
+            gradient + pull
+        ) / rows.total_weight
+
+    def _block_terms(self, flat: Array, block: Block) -> tuple[Array, Array]:
+        xp, network = self.rows.xp, self.network
+        gradient, share = xp.empty_like(flat), row_shares(xp, block)
+        layers, gradients = network.layers(xp, flat), network.layers(xp, gradient)
+        z = network.backpropagate(xp, layers, gradients, (block.X, block.y, share))
+        return network.total_loss(xp, z, block.y, share), xp.cast(gradient, xp.wide)
+
+    def mean_loss(self, flat: Array) -> float:
+        """The cost without its penalty, from the forward pass alone."""
+        rows, xp, network = self.rows, self.rows.xp, self.network
+        layers = network.layers(xp, xp.cast(flat, rows.dtype))
+
+        def total(block: Block) -> Array:
+            z = network.forward(xp, layers, block.X)[0]
+            return network.total_loss(xp, z, block.y, row_shares(xp, block))
+
+        return float(rows.sum(total, scratch=network.scratch, at_least=256)) / rows.total_weight

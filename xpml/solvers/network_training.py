@@ -1,0 +1,167 @@
+"""The iterative solvers, applied to a network."""
+
+import math
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Any
+
+from xpml.backend import Array, Namespace, move
+from xpml.data.rows import Rows
+from xpml.objectives.networks import Network, NetworkObjective, flattened
+from xpml.solvers.descent import Descent, Watch, gradient_descent
+from xpml.solvers.epochs import Epochs
+from xpml.solvers.lbfgs import LBFGS, Geometry
+from xpml.solvers.monitor import Monitor
+from xpml.solvers.scaling import Units
+from xpml.solvers.updates import Updater
+
+_WINDOW_STEPS = 100  # The cost is judged over at least this many updates.
+_PLATEAUS = 4
+_RATE_CUT = 0.4
+_FLOOR = 0.02  # Below this share of the first cost, progress is measured against the share.
+
+
+def first_weights(xp: Namespace, network: Network, rng: Any) -> Array:
+    """Uniform weights whose variance keeps each layer's signal alive; the output biases are 0."""
+    layers = []
+    for j, (inputs, units) in enumerate(pairwise(network.sizes)):
+        is_output = j == len(network.sizes) - 2
+        bound = math.sqrt(3 * (0.5 if is_output else network.activation.gain) / inputs)
+        theta = rng.uniform(-bound, bound, (1 + inputs, units))
+        theta[0] *= not is_output
+        layers.append(move(theta, xp))
+    return flattened(xp, layers)
+
+
+def revived(xp: Namespace, network: Network, x: Array, before: Units, rng: Any) -> Array:
+    """x with first weights for features and targets that were constant under `before`."""
+    if xp.all(before.unscale > 0) and xp.all(before.spread > 0):
+        return x
+    layers, fresh = network.layers(xp, x), network.layers(xp, first_weights(xp, network, rng))
+    layers[0][1:, :] = xp.where(before.unscale[:, None] > 0, layers[0][1:, :], fresh[0][1:, :])
+    layers[-1] = xp.where(before.spread > 0, layers[-1], fresh[-1])
+    return flattened(xp, layers)
+
+
+def reference_cost(rows: Rows, network: Network, x: Array) -> float:
+    """The larger of the cost at x and with all weights 0, on a few rows."""
+    few = NetworkObjective(rows.sample(512), network, 0.0)
+    return max(few.mean_loss(x), few.mean_loss(0 * x))
+
+
+def train_on_all_rows(
+    objective: NetworkObjective,
+    x: Array,
+    descent: Descent,
+    monitor: Monitor,
+    describe: Callable[[Array], Any],
+) -> Array:
+    """L-BFGS or batch gradient descent."""
+    xp, reference = objective.rows.xp, reference_cost(objective.rows, objective.network, x)
+
+    def evaluate(x: Array) -> tuple[Array, Array]:
+        cost, gradient = objective(x[0, :])
+        return xp.reshape(cost, (1,)), gradient[None, :]
+
+    def described(x: Array) -> Any:
+        return describe(x[0, :])
+
+    geometry = Geometry([_FLOOR * monitor.tol * reference])
+    geometry.patience = 10
+    if descent.rate:
+        return gradient_descent(
+            xp,
+            evaluate,
+            x[None, :],
+            geometry,
+            descent,
+            monitor,
+            describe=described,
+            reference=reference,
+        )[0, :]
+    eps = xp.eps(objective.rows.dtype)
+    return LBFGS(xp, evaluate, x[None, :], geometry, eps, descent.memory).run(monitor, described)[
+        0, :
+    ]
+
+
+def fresh_updater(epochs: Epochs, descent: Descent) -> Updater:
+    """Momentum is 0.9, except in SGD with a learning rate given."""
+    usual = 0.0 if descent.solver == "sgd" and descent.rate else 0.9
+    momentum = usual if descent.momentum is None else descent.momentum
+    return Updater.fresh(epochs.xp, descent.solver, momentum, epochs.x)
+
+
+def automatic_rate(epochs: Epochs) -> float:
+    """A learning rate for standardised data."""
+    sizes, updater = epochs.network.sizes, epochs.updater
+    widest = max(sizes[:-1])
+    noise = min(epochs.batch_size / 64, 1.0)
+    if updater.solver == "adam":
+        return min(0.01, 0.1 / widest**0.5) * noise**0.5
+    return min(1.0, 20 / widest**0.5) * (1 - updater.momentum) * noise
+
+
+def train_in_batches(
+    epochs: Epochs,
+    descent: Descent,
+    rate: float,
+    reference: float,
+    monitor: Monitor,
+    describe: Callable[[Array], Any],
+) -> float:
+    """Run epochs until the cost levels off. Returns the last learning rate.
+
+    An automatic rate is cut at each plateau and after an epoch that blew up, which is undone. It
+    also sinks to 0 over the second half of `max_iter`, so that a short budget ends well too.
+    """
+    xp, n_steps = epochs.xp, epochs.n_steps
+    watch, plateaus = Watch(descent, reference), _Plateaus(monitor.tol, reference, n_steps)
+    progress = xp.arange(n_steps, dtype=xp.wide) / n_steps
+    order, cost = epochs.order(), reference
+    while monitor.allows_step() and not monitor.converged:
+        rates = xp.full(n_steps, rate, dtype=xp.wide)
+        if not descent.rate:
+            rates = rates * xp.minimum(
+                2 * (1 - (monitor.n_iter + progress) / monitor.max_iter), 1.0
+            )
+        before = xp.asarray(epochs.x, copy=True)
+        pending = epochs.run(order, rates)
+        order = epochs.order()  # Drawn while a GPU is still at work.
+        if descent.rate or float(pending) <= 2 * max(cost, reference):
+            cost = float(pending)
+        else:
+            for values in epochs.updater.sums:
+                values[...] = 0.0
+            epochs.x[...], epochs.updater.steps, rate = before, 0, rate / 4
+            monitor.record(cost, before, describe)
+            continue
+        watch.add(cost)
+        if plateaus.is_reached(cost, resets=bool(descent.rate)) and not descent.rate:
+            rate *= _RATE_CUT
+        monitor.converged = plateaus.count >= _PLATEAUS
+        monitor.record(cost, xp.asarray(epochs.x, copy=True), describe)
+    if descent.rate:
+        watch.finish()
+    return rate
+
+
+class _Plateaus:
+    """Counts the windows of epochs whose mean cost did not beat the best by `tol`."""
+
+    def __init__(self, tol: float, reference: float, n_steps: int) -> None:
+        self.count = 0
+        self._tol, self._floor = tol, _FLOOR * reference
+        self._width = min(math.ceil(_WINDOW_STEPS / n_steps), 25)
+        self._window: list[float] = []
+        self._best = math.inf
+
+    def is_reached(self, cost: float, resets: bool) -> bool:
+        self._window.append(cost)
+        if not self._tol or len(self._window) < self._width:
+            return False
+        mean, self._window = sum(self._window) / self._width, []
+        is_flat = self._best - mean < self._tol * max(mean, self._floor)
+        self._best = min(self._best, mean)
+        self.count = self.count + 1 if is_flat else 0 if resets else self.count
+        return is_flat

@@ -1,0 +1,55 @@
+"""A linear model on wide data, restated with at most twice as many features as rows."""
+
+from xpml.backend import Array
+from xpml.data.rows import Rows
+from xpml.solvers.row_space import RowSpace
+
+_HEAVY = 1e3
+
+
+class Reduction:
+    """`rows` gives the same costs as the wide rows, and `lift` turns its θ into theirs.
+
+    Its features are the coordinates in the row space. A few columns in far larger units than the
+    rest, such as timestamps, would drown that space in their rounding, so they stay as they are.
+    """
+
+    def __init__(self, rows: Rows, centre: bool) -> None:
+        xp = self.xp = rows.xp
+        self._space = RowSpace(rows, centre)
+        self._mean = self._space.mean()
+        self._is_heavy = xp.zeros(rows.n_features, dtype=xp.bool)
+        if self._space.is_delicate:
+            norms = self._space.column_norms()
+            ranked = xp.sort(norms[norms > 0], stable=False)
+            if count := ranked.shape[0]:
+                self._is_heavy = norms > _HEAVY * ranked[max(count - rows.n_rows, 0)]
+        self._heavy = xp.nonzero(self._is_heavy)[0]
+        # The column of zeros stands in if nothing varies at all.
+        parts = [xp.zeros((rows.n_rows, int(not self._space.rank)), dtype=xp.wide)]
+        if self._heavy.shape[0]:
+            self._space = RowSpace(rows, centre, xp.astype(~self._is_heavy, xp.wide))
+            parts = [rows.columns(self._heavy) - xp.take(self._mean, self._heavy)]
+        X = xp.concat([self._space.coordinates(), *parts], axis=1)
+        self.rows = rows.but(X=X, dtype=xp.wide, names=None)
+
+    def lift(self, theta: Array) -> Array:
+        """θ for the original features."""
+        xp, end = self.xp, 1 + self._space.rank
+        slopes = self._space.lift(theta[1:end, :])
+        if self._heavy.shape[0]:
+            place = xp.maximum(xp.cumulative_sum(xp.astype(self._is_heavy, xp.int64)) - 1, 0)
+            slopes = xp.where(
+                self._is_heavy[:, None], xp.take(theta[end:, :], place, axis=0), slopes
+            )
+        return xp.concat([theta[:1, :] - xp.matmul(self._mean[None, :], slopes), slopes])
+
+    def project(self, theta: Array) -> Array:
+        """The inverse of `lift`."""
+        xp, slopes = self.xp, theta[1:, :]
+        reduced = xp.zeros((1 + self.rows.n_features, theta.shape[1]), dtype=xp.wide)
+        reduced[0, :] = theta[0, :] + xp.matmul(self._mean, slopes)
+        if xp.any(slopes != 0):
+            parts = xp.concat([self._space.project(slopes), xp.take(slopes, self._heavy, axis=0)])
+            reduced[1 : 1 + parts.shape[0], :] = parts
+        return reduced
