@@ -80,6 +80,14 @@ def course_digits() -> tuple[Any, Any] | None:
     return np.ascontiguousarray(digits["X"]), digits["y"].ravel().astype(int)
 
 
+def mnist_5k() -> tuple[Any, Any] | None:
+    path = DATA / "mnist" / "mnist_5k.csv.gz"
+    if not path.exists():
+        return None
+    table = np.loadtxt(path, delimiter=",", dtype=np.float32)
+    return table[:, :-1], table[:, -1].astype(int)
+
+
 SMALL = Shape(100, 5)
 TALL = Shape(1_000_000, 100)
 BROAD = Shape(200_000, 500, "float32")

@@ -1,5 +1,5 @@
 """The jobs, a module for each model."""
 
-from bench.jobs import linear, logistic
+from bench.jobs import descent, linear, logistic, networks
 
-ALL = [*logistic.JOBS, *linear.JOBS]
+ALL = [*logistic.JOBS, *linear.JOBS, *descent.JOBS, *networks.JOBS]

@@ -171,10 +171,7 @@ class Rows:
     def _prepared(self, pick: Callable[[Array], Array], start: int) -> Block:
         xp, dtype = self.xp, self.dtype
         X = move(pick(self.X), xp)
-        if self.shift is None:
-            X = xp.cast(X, dtype)
-        else:
-            X = xp.subtract_as(X, self.shift, dtype)
+        X = xp.cast(X, dtype) if self.shift is None else xp.subtract_as(X, self.shift, dtype)
         X = X if self.transform is None else self.transform(X)
         y = None if self.y is None else pick(self.y)
         if self.y_shift is not None:

@@ -78,10 +78,7 @@ class NetworkModel(Iterative):
                 monitor.is_over = stopping.is_over
             if descent.is_stochastic:
                 epochs, rate = self._epochs(objective, x, descent, rng, stream)
-                reference = training.reference_cost(objective.rows, network, x)
-                last = training.train_in_batches(
-                    epochs, descent, rate, reference, monitor, describe
-                )
+                last = training.train_in_batches(epochs, descent, rate, monitor, describe)
                 x, stream = epochs.x, replace(stream, updater=epochs.updater, cut=last / rate)
             elif self.dropout != 0:
                 raise ValueError(

@@ -101,8 +101,11 @@ class Epochs:
             # The weights of dead units decay into subnormal floats, which slow a processor down.
             for values in (self.x, *self.updater.sums):
                 values[...] = xp.where(xp.abs(values) < 1e-30, 0.0, values)
-        loss = total * (self.n_rows / count / rows.total_weight)
-        return loss + xp.cast(xp.sum(self._decay * self.x * self.x), xp.wide) / 2
+        return total * (self.n_rows / count / rows.total_weight) + self.penalty()
+
+    def penalty(self) -> Array:
+        """The penalty's part of the cost."""
+        return self.xp.cast(self.xp.sum(self._decay * self.x * self.x), self.xp.wide) / 2
 
     def _steps(self, X: Array, y: Array, weight: Array, schedule: Array, *masks: Array) -> Array:
         """One update for each batch of these rows. Returns their total loss."""

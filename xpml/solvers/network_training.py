@@ -106,7 +106,6 @@ def train_in_batches(
     epochs: Epochs,
     descent: Descent,
     rate: float,
-    reference: float,
     monitor: Monitor,
     describe: Callable[[Array], Any],
 ) -> float:
@@ -116,9 +115,11 @@ def train_in_batches(
     also sinks to 0 over the second half of `max_iter`, so that a short budget ends well too.
     """
     xp, n_steps = epochs.xp, epochs.n_steps
-    watch, plateaus = Watch(descent, reference), _Plateaus(monitor.tol, reference, n_steps)
+    reference = reference_cost(epochs.rows, epochs.network, epochs.x)
+    worst = reference + float(epochs.penalty())
+    watch, plateaus = Watch(descent, worst), _Plateaus(monitor.tol, reference, n_steps)
     progress = xp.arange(n_steps, dtype=xp.wide) / n_steps
-    order, cost = epochs.order(), reference
+    order, cost = epochs.order(), worst
     while monitor.allows_step() and not monitor.converged:
         rates = xp.full(n_steps, rate, dtype=xp.wide)
         if not descent.rate:
@@ -128,7 +129,7 @@ def train_in_batches(
         before = xp.asarray(epochs.x, copy=True)
         pending = epochs.run(order, rates)
         order = epochs.order()  # Drawn while a GPU is still at work.
-        if descent.rate or float(pending) <= 2 * max(cost, reference):
+        if descent.rate or float(pending) <= 2 * max(cost, worst):
             cost = float(pending)
         else:
             for values in epochs.updater.sums:

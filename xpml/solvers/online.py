@@ -53,7 +53,9 @@ def one_epoch(
         epochs.updater = _copied(xp, last, epochs.x)
     steps = xp.arange(stream.steps, stream.steps + epochs.n_steps, dtype=xp.wide)
     rates = 0 * steps + descent.rate if descent.rate else rate / xp.sqrt(1 + steps / half_life)
-    reference = max(reference_cost(epochs.rows, epochs.network, epochs.x), 0.5)
+    reference = max(reference_cost(epochs.rows, epochs.network, epochs.x), 0.5) + float(
+        epochs.penalty()
+    )
     before, cut, order = xp.asarray(epochs.x, copy=True), stream.cut, epochs.order()
     while True:
         cost = float(epochs.run(order, rates * (1.0 if descent.rate else cut)))

@@ -76,7 +76,7 @@ class Units:
         return cls(*inputs, *outputs)
 
     def gentled(self, xp: Namespace) -> "Units":
-        """Units that only shrink, and all targets alike, so the raw objective is easy to restate."""
+        """Units that only shrink, and all targets alike, so the raw objective can be restated."""
         spread = xp.ones_like(self.spread) * xp.maximum(xp.max(self.spread), 1.0)
         unscale = xp.where(self.unscale > 0, xp.minimum(self.unscale, 1.0), 1.0)
         return Units(self.shift, unscale, self.level, spread)
