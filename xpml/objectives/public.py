@@ -108,7 +108,7 @@ def read_thetas(thetas: Sequence[Any]) -> list[Array]:
         if j and theta.shape[1] != 1 + layers[j - 1].shape[0]:
             raise ValueError(
                 f"thetas[{j}] has {theta.shape[1]} columns, but needs "
-                f"{1 + layers[j - 1].shape[0]}: the bias, then one for each unit of the layer before."
+                f"{1 + layers[j - 1].shape[0]}: the bias, then one for each unit before it."
             )
     return layers
 

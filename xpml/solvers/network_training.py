@@ -86,8 +86,9 @@ def train_on_all_rows(
 
 
 def fresh_updater(epochs: Epochs, descent: Descent) -> Updater:
-    """Momentum is 0.9, except in SGD with a learning rate given."""
-    usual = 0.0 if descent.solver == "sgd" and descent.rate else 0.9
+    """A given rate comes with the textbook's momentum. Adam learns sooner with less."""
+    with_given_rate, with_automatic_rate = {"sgd": (0.0, 0.9), "adam": (0.9, 0.7)}[descent.solver]
+    usual = with_given_rate if descent.rate else with_automatic_rate
     momentum = usual if descent.momentum is None else descent.momentum
     return Updater.fresh(epochs.xp, descent.solver, momentum, epochs.x)
 
@@ -98,7 +99,7 @@ def automatic_rate(epochs: Epochs) -> float:
     widest = max(sizes[:-1])
     noise = min(epochs.batch_size / 64, 1.0)
     if updater.solver == "adam":
-        return min(0.01, 0.1 / widest**0.5) * noise**0.5
+        return min(0.02, 0.25 / widest**0.5) / max(len(sizes) - 2, 1) * noise**0.25
     return min(1.0, 20 / widest**0.5) * (1 - updater.momentum) * noise
 
 

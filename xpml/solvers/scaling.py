@@ -8,7 +8,7 @@ from xpml.moments import Moments, moments
 from xpml.objectives.networks import Network
 
 # A column that is nearly always the same has a tiny deviation, which would magnify its exceptions.
-_WIDEST_RANGE = 6.0
+_WIDEST_RANGE = 4.0
 
 
 @dataclass(frozen=True)
