@@ -44,6 +44,9 @@ SUBJECTS = {
     "sgd": Subject(
         xpml.LinearRegression, "predict", {"solver": "sgd", "learning_rate": 1e-9} | FEW_EPOCHS
     ),
+    "pca": Subject(xpml.PCA, "transform", {"n_components": 2}),
+    "detector": Subject(xpml.GaussianAnomalyDetector, "decision_function"),
+    "scaler": Subject(xpml.StandardScaler, "transform"),
     "network-classifier": Subject(xpml.MLPClassifier, "predict_proba", SMALL_NETWORK, classes=3),
     "network-regressor": Subject(xpml.MLPRegressor, "predict", SMALL_NETWORK | {"solver": "lbfgs"}),
 }

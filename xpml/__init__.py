@@ -9,26 +9,34 @@ from xpml.exceptions import (
     DivergenceError,
     NotFittedError,
 )
+from xpml.models.anomaly_detector import GaussianAnomalyDetector
 from xpml.models.linear_regression import LinearRegression
 from xpml.models.logistic_regression import LogisticRegression
 from xpml.models.mlp_classifier import MLPClassifier
 from xpml.models.mlp_regressor import MLPRegressor
+from xpml.models.pca import PCA
+from xpml.models.polynomial_features import PolynomialFeatures
+from xpml.models.standard_scaler import StandardScaler
 from xpml.solvers.minimize import Minimum, check_gradient, minimize
 from xpml.solvers.monitor import Progress
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "PCA",
     "BackendUnavailableError",
     "ConvergenceWarning",
     "DivergenceError",
+    "GaussianAnomalyDetector",
     "LinearRegression",
     "LogisticRegression",
     "MLPClassifier",
     "MLPRegressor",
     "Minimum",
     "NotFittedError",
+    "PolynomialFeatures",
     "Progress",
+    "StandardScaler",
     "available_backends",
     "check_gradient",
     "metrics",

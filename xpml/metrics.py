@@ -154,6 +154,20 @@ def weight_up_to_each_score(
     return xp.take(ranked, cuts[:-1], axis=0), positives, negatives
 
 
+def best_cut(
+    xp: Namespace, scores: Array, is_positive: Array, weight: Array | None, beta: float
+) -> tuple[float, float]:
+    """The threshold, with positives below it, that has the best F-score; and that score."""
+    distinct, positives, negatives = weight_up_to_each_score(xp, scores, is_positive, weight)
+    hits, flagged = positives[1:], positives[1:] + negatives[1:]
+    f_scores = (1 + beta**2) * hits / (beta**2 * positives[-1] + flagged)
+    best = int(xp.argmax(f_scores))
+    below = distinct[best]
+    above = distinct[best + 1] if best + 1 < distinct.shape[0] else below + 1 + xp.abs(below)
+    middle = below / 2 + above / 2  # Between neighbouring floats, this may round down to `below`.
+    return float(middle if middle > below else above), float(f_scores[best])
+
+
 def rmse(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
     """The root of the mean squared error, for shapes (m,) or (m, k); averaged over k targets.
 

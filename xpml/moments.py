@@ -64,6 +64,15 @@ class Moments:
         scatter = self.scatter + other.scatter + between
         return Moments(weight, mean, scatter, rounding, max(self.eps, other.eps))
 
+    def shift(self) -> Array | None:
+        """The features' mean, or `None` if it is so near zero that products need no centring."""
+        xp, mean = namespace_of(self.mean), self.mean[: self.scatter.shape[0]]
+        return mean if xp.any(mean * mean * self.weight > 9 * self.squares) else None
+
+    def diagonal(self) -> "Moments":
+        """The same without the products between columns."""
+        return Moments(self.weight, self.mean, self.squares, self.rounding, self.eps)
+
     @property
     def squares(self) -> Array:
         """Each feature's sum of squared deviations."""
@@ -98,9 +107,16 @@ def relative_rounding(xp: Namespace, rounding: Array, weight: float, scale: Arra
     return xp.minimum(rounding * weight**0.5 / scale, 1e-3)
 
 
+def require_square(xp: Namespace, n: int, alternative: str = "use fewer features") -> None:
+    """Refuse a problem whose few n × n working matrices could never fit."""
+    xp.require_memory(4 * 8 * n * n, f"Working with {n:,} × {n:,} matrices", alternative)
+
+
 def moments(rows: Rows, *, diagonal: bool = False) -> Moments:
     """The moments of `rows`, in one pass unless the data turns out to need another."""
     xp, n = rows.xp, rows.n_features
+    if not diagonal:
+        require_square(xp, n)
     if rows.nbytes <= _SMALL_BYTES and rows.dtype != xp.wide:
         rows = rows.but(dtype=xp.wide)
     seen = impression(rows)
@@ -139,10 +155,10 @@ def _rounding(rows: Rows, seen: Impression, size: Array) -> Array:
     return xp.where(is_exact, 0.0, xp.eps(xp.float32) / 2 * size)
 
 
-def precise_moments(rows: Rows) -> Moments:
+def precise_moments(rows: Rows, first: Moments | None = None) -> Moments:
     """Full moments whose weakest direction is sound: float32 is repeated in float64 if need be."""
     xp = rows.xp
-    found = moments(rows)
+    found = first or moments(rows)
     if found.eps > xp.eps(xp.wide) and not found.is_conditioned(SINGLE_CONDITION):
         return moments(rows.but(dtype=xp.wide))
     return found

@@ -1,5 +1,5 @@
 """The jobs, a module for each model."""
 
-from bench.jobs import descent, linear, logistic, networks
+from bench.jobs import descent, gaussian, linear, logistic, networks, pca
 
-ALL = [*logistic.JOBS, *linear.JOBS, *descent.JOBS, *networks.JOBS]
+ALL = [*logistic.JOBS, *linear.JOBS, *descent.JOBS, *networks.JOBS, *pca.JOBS, *gaussian.JOBS]

@@ -23,6 +23,12 @@ _STAGING_BYTES = 16 << 20
 _UPLOAD_THREADS = 8
 
 
+@cupy.fuse()  # type: ignore[untyped-decorator]
+def _squared_distances(Z: Array, point: Array) -> Array:
+    gap = Z - point
+    return cupy.sum(gap * gap, axis=1)
+
+
 class CudaNamespace(Namespace):
     """CuPy on one device."""
 
@@ -73,6 +79,9 @@ class CudaNamespace(Namespace):
 
         list(threads.in_order(copy_share, range(workers), workers))
         return out
+
+    def total_memory(self) -> float:
+        return self.device.mem_info[1]
 
     def has_room_for(self, nbytes: int) -> bool:
         with self.active():
@@ -149,6 +158,9 @@ class CudaNamespace(Namespace):
             # A kernel's time goes by its count of elements, so take two floats as one number.
             return (X.view(cupy.complex64) - shift.view(cupy.complex64)).view(dtype)
         return X - shift
+
+    def squared_lengths(self, X: Array, upper: Array, offset: Array) -> Array:
+        return _squared_distances(X @ upper, offset)
 
     def bincount(self, codes: Array, weights: Array | None, count: int) -> Array:
         return cupy.bincount(codes, weights, count).astype(self.wide)

@@ -86,6 +86,17 @@ class HostNamespace(Namespace):
             return X - shift.astype(dtype)
         return np.subtract(X, shift, out=np.empty_like(X, dtype), casting="unsafe")
 
+    def squared_lengths(self, X: Array, upper: Array, offset: Array) -> Array:
+        # NumPy has no triangular product, but panels of columns skip most of the zeros.
+        n, total = upper.shape[0], np.zeros(X.shape[0], X.dtype)
+        width = n if X.shape[0] < 64 else max(32, n // 64 * 8)
+        for start in range(0, n, width):
+            stop = min(start + width, n)
+            Z = upper[:stop, start:stop].T @ X[:, :stop].T
+            Z -= offset[start:stop, None]
+            total += np.einsum("ji,ji->i", Z, Z)
+        return total
+
     def bincount(self, codes: Array, weights: Array | None, count: int) -> Array:
         totals = np.zeros(count)
         for start in range(0, len(codes), 1 << 18):  # NumPy copies the codes to 64 bits.

@@ -1,6 +1,7 @@
 """The Array API namespace of one device, with portable defaults for what the standard lacks."""
 
 import math
+import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial, wraps
@@ -58,6 +59,20 @@ class Namespace:
     def has_room_for(self, nbytes: int) -> bool:
         """Whether so much data can be kept on the device, leaving space to work."""
         return True
+
+    def total_memory(self) -> float:
+        """The device's memory in bytes."""
+        if not hasattr(os, "sysconf"):
+            return 2.0**40
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+    def require_memory(self, nbytes: float, what: str, alternative: str) -> None:
+        """Refuse a request that could never fit."""
+        if nbytes > 1 << 28 and nbytes > self.total_memory():
+            raise ValueError(
+                f"{what} would need {nbytes / 2**30:,.3g} GiB of memory, but there are "
+                f"{self.total_memory() / 2**30:,.3g}: {alternative}."
+            )
 
     def floats(self, vector: Array) -> list[float]:
         """A short vector as Python numbers. A GPU stalls here, so inner loops do without."""
@@ -137,6 +152,11 @@ class Namespace:
         """`X - shift` as `dtype`. X may be stored in a wider type, whose digits are kept."""
         exact = dtype if X.dtype == dtype else self.wide
         return self.cast(self.cast(X, exact) - self.cast(shift, exact), dtype)
+
+    def squared_lengths(self, X: Array, upper: Array, offset: Array) -> Array:
+        """‖x @ upper − offset‖² for each row x, where `upper` is upper triangular."""
+        Z = self.matmul(X, upper) - offset
+        return self.sum(Z * Z, axis=1)
 
     def one_hot(self, codes: Array, count: int, dtype: DType) -> Array:
         """A row for each code, with 1 in that column and 0 in the other `count - 1`."""

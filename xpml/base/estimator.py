@@ -141,6 +141,15 @@ class Estimator:
         weight = as_numbers(sample_weight, "sample_weight")
         return 0 not in weight.shape and not namespace_of(weight).any(weight)
 
+    def _last_summary(self) -> Any:
+        """The summary of the rows so far, for an exact `partial_fit`; `None` at the first call."""
+        if getattr(self, "_summary_", True) is None:
+            raise ValueError(
+                "The last fit kept no summary of its rows, because it was iterative or X was "
+                "large and wide: give every batch to partial_fit, on a new model."
+            )
+        return getattr(self, "_summary_", None)
+
     def _forget(self) -> None:
         """Drop the results of any earlier fit."""
         for name in self._fitted():
@@ -163,11 +172,18 @@ class Estimator:
         return table
 
     def _map_rows(
-        self, X: Any, prepare: Callable[[Rows], Callable[[Block], Array]], scratch: int
+        self,
+        X: Any,
+        prepare: Callable[[Rows], Callable[[Block], Array]],
+        scratch: int,
+        at_least: int = 1,
     ) -> Array:
-        """Apply the block formula `prepare(rows)` to X, and answer in X's array type and float."""
+        """Apply the block formula `prepare(rows)` to X, and answer in X's array type and float.
+
+        A `Table` is taken as it is, without matching it to the fit's columns.
+        """
         self._require_fitted()
-        X, names = self._matching_table(X)
+        X, names = X if isinstance(X, Table) else self._matching_table(X)
         home, anchor = namespace_of(X), self.__dict__[self._anchor]
         anchor = anchor[0] if type(anchor) is list else anchor
         xp = _computing_namespace(namespace_of(anchor), home)
@@ -176,13 +192,13 @@ class Estimator:
             rows = Rows(xp, X, working_dtype(xp, self.dtype, X, anchor), names)
             formula = prepare(rows)
             if answer_dtype == rows.dtype:
-                return rows.map(formula, scratch=scratch, onto=home)
+                return rows.map(formula, scratch=scratch, at_least=at_least, onto=home)
 
             def in_answer_dtype(block: Block) -> Array:
                 answer = formula(block)
                 return xp.cast(answer, answer_dtype) if answer.dtype == rows.dtype else answer
 
-            return rows.map(in_answer_dtype, scratch=scratch, onto=home)
+            return rows.map(in_answer_dtype, scratch=scratch, at_least=at_least, onto=home)
 
 
 def _computing_namespace(model: Namespace, argument: Namespace) -> Namespace:

@@ -41,6 +41,9 @@ def tags(kind: str | None) -> Any:
         target_tags=utils.TargetTags(
             required=kind in ("classifier", "regressor"), multi_output=kind == "regressor"
         ),
+        transformer_tags=utils.TransformerTags(["float64", "float32"])
+        if kind == "transformer"
+        else None,
         classifier_tags=utils.ClassifierTags() if kind == "classifier" else None,
         regressor_tags=utils.RegressorTags() if kind == "regressor" else None,
     )

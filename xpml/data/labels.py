@@ -143,3 +143,15 @@ def class_factors(class_weight: Any, classes: Array, totals: list[float]) -> lis
     if not all(isinstance(f, numbers.Real) and 0 <= float(f) < math.inf for f in factors):
         raise ValueError(f"class_weight must hold finite numbers of 0 or more: {class_weight!r}.")
     return [float(factor) for factor in factors]
+
+
+def read_anomalies(y: Any, xp: Namespace) -> Array:
+    """Whether each label marks an anomaly: `True` or 1 beside 0, and −1 beside +1."""
+    labels = read_labels(y, xp)
+    classes = items(labels.classes)
+    if classes not in ([0, 1], [-1, 1]):
+        raise ValueError(
+            f"y has the labels {classes[:20]}, but needs both anomalies and normal rows: mark "
+            "anomalies True or 1 beside False or 0, or -1 beside +1."
+        )
+    return labels.codes == int(classes[0] == 0)

@@ -110,6 +110,12 @@ class Rows:
             return None
         return self.xp.nonzero(self.weight)[0]
 
+    @property
+    def count(self) -> float:
+        """The number of observations: a weight above 1 is repeats, and a smaller one is one."""
+        xp, weight = self.xp, self.weight
+        return self.n_rows if weight is None else float(xp.sum(xp.maximum(weight, xp.sign(weight))))
+
     @cached_property
     def stored_bytes(self) -> int:
         """The size of X as the user holds it."""
@@ -160,9 +166,13 @@ class Rows:
         """`probe` as rows of their own, among those that have any weight."""
         if self.counted is None:
             return self._as_rows(self.probe(count))
-        known = self.counted.shape[0]
+        return self.subset(self.scattered(count))
+
+    def scattered(self, count: int) -> Array:
+        """The numbers of at most `count` rows that have weight, from all over the data."""
+        known = self.n_rows if self.counted is None else self.counted.shape[0]
         places = move(scattered_indices(known, min(count, known)), self.xp)
-        return self.subset(self.xp.take(self.counted, places, axis=0))
+        return places if self.counted is None else self.xp.take(self.counted, places, axis=0)
 
     def _as_rows(self, block: Block) -> "Rows":
         weight = None if block.weight is None else self.xp.cast(block.weight, self.xp.wide)
@@ -226,6 +236,8 @@ class Rows:
             if size == self.n_rows:
                 return move(formula(self.block(0, size)), onto)
             first = move(formula(self.block(0, 1)), onto)  # Shows the result's shape and dtype.
+            nbytes = self.n_rows * math.prod(first.shape) * _itemsize(first)
+            onto.require_memory(nbytes, "The result", "pass fewer rows at a time")
             out = onto.empty((self.n_rows, *first.shape[1:]), dtype=first.dtype)
 
             def run(starts: range) -> None:
@@ -236,6 +248,19 @@ class Rows:
             for _ in self.xp.each(run, self._runs(size, _RUNS), self._at_once(size, scratch)):
                 pass
         return out
+
+    def map_sample(self, formula: Callable[[Block], Array], count: int) -> Array:
+        """Like `map`, on at most `count` rows that have weight, from all over the data."""
+        numbers = self.scattered(count)
+        size = self._block_rows(3 * self.n_features, 256)
+        parts = [
+            numbers[i : min(i + size, numbers.shape[0])] for i in range(0, numbers.shape[0], size)
+        ]
+        with self.parallel():
+            at_once = self._at_once(size, 3 * self.n_features)
+            return self.xp.concat(
+                list(self.xp.each(lambda part: formula(self.take(part)), parts, at_once))
+            )
 
     def _from(self, start: int, size: int) -> Block:
         return self.block(start, min(start + size, self.n_rows))
@@ -279,6 +304,12 @@ class Rows:
             raise ValueError(
                 "X has values so large that the computation overflows: rescale those columns."
             )
+
+    def checked(self, result: Array) -> Array:
+        """A block's result, once its sum has shown it to be finite."""
+        if not self.xp.all_finite(self.xp.sum(result, axis=0)):
+            self.require_finite(result)
+        return result
 
     def locate_missing(self) -> None:
         """Search X for NaN or infinity, and raise an error at the first."""

@@ -51,3 +51,18 @@ def choice(name: str, value: Any, *options: str | None) -> Any:
     if isinstance(value, str | None) and value in options:
         return value
     raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}.")
+
+
+def per_freedom(weight: float, ddof: Any) -> float:
+    """1 / (weight − ddof), or 0 while a stream's rows are still too few for that."""
+    freedom = weight - number("ddof", ddof)
+    return 1 / freedom if freedom > 0 else 0.0
+
+
+def require_freedom(weight: float, ddof: Any) -> None:
+    """Raise unless a variance can be estimated."""
+    if weight <= number("ddof", ddof) * (1 + 1e-9):
+        raise ValueError(
+            f"X has {weight:g} sample(s), counting weights as repeats, but a variance needs more "
+            f"than ddof={ddof}: give more rows or larger weights, or set ddof=0."
+        )

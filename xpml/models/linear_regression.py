@@ -9,7 +9,7 @@ from xpml.data.rows import Rows
 from xpml.models.linear_base import LinearModel
 from xpml.moments import Moments
 from xpml.objectives.losses import SQUARED
-from xpml.solvers.factored import Factored, factored, summarise
+from xpml.solvers.factored import Factored, extended
 from xpml.solvers.least_squares import Solution, least_squares, solve
 from xpml.solvers.monitor import Progress
 
@@ -94,15 +94,7 @@ class LinearRegression(LinearModel, Regressor):
         with self._fitting(X, sample_weight, resume=True) as rows:
             rows = self._with_targets(rows, y)
             objective = self._objective(rows, SQUARED)
-            summary = factored(summarise(rows.but(dtype=rows.xp.wide)))
-            if hasattr(self, "_summary_"):
-                if self._summary_ is None:
-                    raise ValueError(
-                        "The last fit kept no summary of its rows, because it was iterative or X "
-                        "was large and wide: give every batch to partial_fit, on a new model."
-                    )
-                summary = factored(self._summary_) + summary
-            self._summary_ = summary
+            summary = self._summary_ = extended(self._last_summary(), rows)
             self._keep_direct(solve(summary, objective.l2, objective.intercept), rows)
         return self
 

@@ -193,7 +193,9 @@ class Curvature(Geometry):
             moved = xp.abs(z[:, self._k :])
             along = xp.sum(c * moved * moved * (moved - 0.1), axis=0)
             if not l2:  # Nothing else would show that a group of rows is drifting away.
-                along = xp.maximum(along, 0) + xp.sum(xp.astype((moved > 0.5) & (c > 0), c.dtype), axis=0)
+                along = xp.maximum(along, 0) + xp.sum(
+                    xp.astype((moved > 0.5) & (c > 0), c.dtype), axis=0
+                )
             by_column = xp.matmul((block.X * block.X).T, c * (xp.minimum(moved, 1.0) - 0.1))
             return xp.cast(xp.concat([along[None, :], by_column]), xp.wide)
 

@@ -34,6 +34,12 @@ class Factored:
         xp, missing = namespace_of(self.mean), self.rounding.shape[0] - self.root.shape[0]
         return xp.concat([self.root, xp.zeros((missing, self.root.shape[1]), dtype=xp.wide)])
 
+    def diagonal(self) -> Moments:
+        """The features' plain moments, without the products between columns."""
+        xp, root = namespace_of(self.mean), self.root[:, : self.rounding.shape[0]]
+        squares = xp.sum(root * root, axis=0)
+        return Moments(self.weight, self.mean, squares, self.rounding, xp.eps(xp.wide))
+
     def squared(self) -> Moments:
         """The plain moments."""
         xp, n = namespace_of(self.mean), self.rounding.shape[0]
@@ -64,12 +70,24 @@ def factored(summary: Moments | Factored, rows: Rows | None = None) -> Factored:
     return Factored(summary.weight, summary.mean, root, summary.rounding)
 
 
-def summarise(rows: Rows) -> Moments | Factored:
-    """The cheapest summary from which least squares can be solved to full accuracy."""
+def extended(summary: Moments | Factored | None, rows: Rows) -> Factored:
+    """The summary with these rows added."""
+    # Later rows may depend on any direction, however weak it is in this batch.
+    batch = factored(summarise(rows.but(dtype=rows.xp.wide)))
+    return batch if summary is None else factored(summary) + batch
+
+
+def is_worth_keeping(rows: Rows) -> bool:
+    """Whether a summary of wide rows, which is as large as they are, is small all the same."""
+    return rows.n_rows * rows.n_features <= 1 << 18
+
+
+def summarise(rows: Rows, first: Moments | None = None) -> Moments | Factored:
+    """The cheapest summary that keeps even the weakest direction. `first` is `moments(rows)`."""
     xp, n = rows.xp, rows.n_features
     if rows.n_rows <= n:
         return _few_rows(rows.but(dtype=xp.wide))
-    found = precise_moments(rows)
+    found = precise_moments(rows, first)
     if found.eps > xp.eps(xp.wide) or found.is_conditioned(DOUBLE_CONDITION):
         return found
     return factored(found, rows)

@@ -18,7 +18,7 @@ from xpml.moments import (
 )
 from xpml.objectives.linear_model import LinearObjective
 from xpml.objectives.losses import SQUARED
-from xpml.solvers.factored import Factored, factored, summarise
+from xpml.solvers.factored import Factored, factored, is_worth_keeping, summarise
 from xpml.solvers.reduction import Reduction
 from xpml.solvers.spectrum import spectrum
 
@@ -39,8 +39,9 @@ def least_squares(
 ) -> tuple[Solution, Moments | Factored | None]:
     """Minimise ‖Xθ − y‖² + λ‖θ'‖². The summary is `None` if it would be as large as big X."""
     if rows.n_features > rows.n_rows:
-        is_small = rows.n_rows * rows.n_features * 8 <= _SMALL_BYTES
-        return _in_row_space(rows, l2, intercept), summarise(rows) if is_small else None
+        return _in_row_space(rows, l2, intercept), summarise(rows) if is_worth_keeping(
+            rows
+        ) else None
     return _in_feature_space(rows, l2, intercept)
 
 
@@ -127,7 +128,7 @@ def _refined(solution: Solution, summary: Moments | Factored, cost: LinearObject
     mean = summary.mean[:n] if cost.intercept else zero
     shift, level = None, 0.0
     if cost.intercept:
-        squares = summary.squares if isinstance(summary, Moments) else summary.squared().squares
+        squares = summary.diagonal().scatter
         if xp.any(mean**2 * summary.weight > (1e4 if dtype == xp.wide else 4) * squares):
             shift = xp.cast(xp.cast(mean, dtype), xp.wide)
         if dtype != xp.wide:

@@ -7,7 +7,7 @@ back. V is never formed, and X is read a block of columns at a time.
 
 from xpml.backend import Array
 from xpml.data.rows import Block, Rows
-from xpml.moments import DOUBLE_CONDITION
+from xpml.moments import DOUBLE_CONDITION, require_square
 from xpml.solvers.gram_root import gram_root
 
 _RANK_CUTOFF = 1e-13
@@ -24,6 +24,7 @@ class RowSpace:
         xp = self.xp = rows.xp
         m = rows.n_rows
         self._rows, self._kept = rows, kept
+        require_square(xp, m, "use fewer rows")
         self._columns = Rows(xp, rows.X.T, xp.wide)
         weight = xp.ones(m, dtype=xp.wide) if rows.weight is None else rows.weight
         self._share = weight / rows.total_weight if centre else None

@@ -29,7 +29,9 @@ def spectrum(summary: Factored, is_penalised: bool = False) -> Spectrum:
     # A direction no larger than the rounding of the stored values is not in the data. A penalty
     # tames such directions by itself.
     noise = (
-        relative_rounding(xp, summary.rounding, summary.weight, scale) * varies * float(not is_penalised)
+        relative_rounding(xp, summary.rounding, summary.weight, scale)
+        * varies
+        * float(not is_penalised)
     )
     floor = xp.maximum(xp.linalg.vector_norm(right * noise, axis=1), _RANK_CUTOFF * sizes[0])
     kept, dropped = xp.nonzero(sizes > floor)[0], xp.nonzero(sizes <= floor)[0]

@@ -1,0 +1,58 @@
+"""What estimators share that turn rows into other rows."""
+
+from typing import Any
+
+from xpml.backend import Array
+from xpml.base.estimator import Estimator
+from xpml.data.arrays import Table
+from xpml.data.tables import names_array, read_table
+
+
+class Transformer(Estimator):
+    """Subclasses define `fit`, `transform` and `_output_names`."""
+
+    _kind = "transformer"
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        raise NotImplementedError
+
+    def transform(self, X: Any) -> Array:
+        raise NotImplementedError
+
+    def _output_names(self, inputs: list[str]) -> list[str]:
+        raise NotImplementedError
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit to X, and return its transform. y is ignored."""
+        return self.fit(X, y, sample_weight).transform(X)
+
+    def get_feature_names_out(self, input_features: Any = None) -> Array:
+        """The names of the output's columns. Unnamed inputs are x0, x1 and so on."""
+        self._require_fitted()
+        known = getattr(self, "feature_names_in_", None)
+        if input_features is None:
+            input_features = (
+                [f"x{j}" for j in range(self.n_features_in_)] if known is None else known
+            )
+        inputs = list(input_features)
+        if known is not None and inputs != list(known):
+            raise ValueError("input_features is not equal to feature_names_in_: leave it out.")
+        if len(inputs) != self.n_features_in_:
+            raise ValueError(
+                f"input_features should have length equal to the {self.n_features_in_} features "
+                f"of the fit, not {len(inputs)}."
+            )
+        return names_array(self._output_names(inputs))
+
+    def _transformed_table(self, Z: Any) -> Table:
+        """Rows in the form that `transform` gives them."""
+        outputs = list(self.get_feature_names_out())
+        table = read_table(Z)
+        if table.names is not None and set(table.names) == set(outputs):
+            table = read_table(Z, expected=outputs)
+        if table.values.shape[1] != len(outputs):
+            raise ValueError(
+                f"X has {table.values.shape[1]} columns, but transform gives {len(outputs)}: "
+                "pass rows that came from it."
+            )
+        return table

@@ -1,0 +1,244 @@
+"""Anomaly detection by the density of one Gaussian."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+from xpml import metrics
+from xpml.backend import Array, Namespace, move, namespace_of
+from xpml.backend.random import check_seed, generator
+from xpml.base.estimator import Estimator
+from xpml.data import settings
+from xpml.data.arrays import is_single, read_weights, require_finite, require_rows
+from xpml.data.labels import read_anomalies
+from xpml.data.rows import Block, Rows
+from xpml.moments import Moments, moments, precise_moments, require_square
+from xpml.objectives.gaussian import Gaussian
+from xpml.solvers.calibration import Distances, Reservoir
+
+_ROWS_PER_FEATURE = 10
+_CHEAP_FEATURES = 1024  # Up to here a full scatter is kept in case more rows come to need it.
+_CALIBRATION_ALARMS = 250
+
+
+class GaussianAnomalyDetector(Estimator):
+    """Fits N(mean, covariance) to normal rows, and flags rows whose log density is too low.
+
+    Args:
+        covariance: "full", "diagonal", or "auto" for full given ten or more rows per feature.
+        false_alarm_rate: The share of fresh normal rows that the threshold should flag.
+        random_state: The seed of the sample that `partial_fit` calibrates on.
+        backend: "numpy", "cupy" or "auto". By default the fit runs where X lives.
+        dtype: "float32" or "float64". By default float32 stays, and the rest is float64.
+
+    Attributes:
+        mean_: The mean row, (n,).
+        covariance_: The estimate with 1 / m: (n, n), or (n,) when diagonal.
+        threshold_: The log density below which a row is an anomaly. You may set it.
+        f1_: After `tune_threshold`, the F-score that it reached.
+
+    Example:
+        >>> import numpy as np, xpml
+        >>> normal = np.random.default_rng(0).normal(size=(1000, 2))
+        >>> xpml.GaussianAnomalyDetector().fit(normal).is_anomaly([[0, 1], [5, 5]]).tolist()
+        [False, True]
+    """
+
+    _kind = "outlier_detector"
+    _anchor = "mean_"
+    covariance: str
+    false_alarm_rate: float
+    random_state: Any
+    _gaussian_: Gaussian
+    _distances_: Distances
+    _earlier_: Distances | None  # Those of the rows given to `fit`, which keeps no rows.
+    _reservoir_: Reservoir | None
+    _tuning_: list[float]  # The false-alarm rate, and a factor on its distance.
+
+    def __init__(
+        self,
+        covariance: str = "auto",
+        *,
+        false_alarm_rate: float = 0.01,
+        random_state: Any = 0,
+        backend: str | None = None,
+        dtype: Any = None,
+    ) -> None:
+        self._store(locals())
+
+    # Fitting
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit to normal rows X, of shape (m, n). A weight of 2 is a row twice; y is ignored."""
+        with self._fitting(X, sample_weight) as rows:
+            self._count_, n, rate = rows.count, rows.n_features, self._rate()
+            is_full = self._is_full(rows)
+            if self._count_ < (n + 2 if self.covariance == "full" else 2):
+                raise ValueError(
+                    f"X has {self._count_:g} sample(s), too few to estimate the spread of {n} "
+                    "feature(s): give more rows, or for a full covariance use "
+                    "covariance='diagonal'."
+                )
+            keeps_full = is_full or (self.covariance == "auto" and n <= _CHEAP_FEATURES)
+            self._keep(precise_moments(rows) if keeps_full else moments(rows, diagonal=True), rows)
+            most = int(min(max(_CALIBRATION_ALARMS / rate, 25_000), rows.n_rows))
+            self._earlier_, self._reservoir_ = (
+                Distances.of(self._gaussian_, rows, most, rows.total_weight),
+                None,
+            )
+            self._calibrate(self._earlier_)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Add rows. The mean and covariance are exactly those of `fit` on all the rows so far."""
+        if self._adds_nothing(sample_weight):
+            return self
+        with self._fitting(X, sample_weight, resume=True) as rows:
+            earlier, seen = self._last_summary(), getattr(self, "_count_", 0)
+            self._count_ = seen + rows.count
+            self._is_full(rows)
+            is_diagonal = (
+                self.covariance == "diagonal" if earlier is None else earlier.scatter.ndim == 1
+            )
+            if not is_diagonal:
+                require_square(rows.xp, rows.n_features, "use covariance='diagonal'")
+            batch = moments(rows.but(dtype=rows.xp.wide), diagonal=is_diagonal)
+            if earlier is None:
+                self._earlier_ = self._reservoir_ = None
+            shape = earlier and self.covariance_.shape
+            self._keep(batch if earlier is None else earlier + batch, rows)
+            if shape != self.covariance_.shape:
+                self._earlier_ = None  # They were measured with the other kind of covariance.
+            rng = generator(self.random_state, int(seen))
+            self._reservoir_ = Reservoir.extended(self._reservoir_, rows, rng)
+            distances = self._reservoir_.distances(self._gaussian_)
+            self._calibrate(self._earlier_ + distances if self._earlier_ else distances)
+        return self
+
+    def _rate(self) -> float:
+        check_seed(self.random_state)
+        return settings.number("false_alarm_rate", self.false_alarm_rate, 0, 1, "()")
+
+    def _is_full(self, rows: Rows) -> bool:
+        """Whether the rows so far call for a full covariance, and are enough for one."""
+        kind, n = (
+            settings.choice("covariance", self.covariance, "auto", "full", "diagonal"),
+            rows.n_features,
+        )
+        if kind == "full":
+            require_square(rows.xp, n, "use covariance='diagonal'")
+        return kind != "diagonal" and self._count_ >= (
+            n + 2 if kind == "full" else _ROWS_PER_FEATURE * n
+        )
+
+    def _keep(self, summary: Moments, rows: Rows) -> None:
+        xp, used = rows.xp, summary if self._is_full(rows) else summary.diagonal()
+        self._summary_, self._gaussian_ = summary, Gaussian.of(used)
+        self.mean_ = xp.cast(used.mean, rows.dtype)
+        self.covariance_ = xp.cast(used.scatter / used.weight, rows.dtype)
+
+    def _calibrate(self, distances: Distances) -> None:
+        rate, factor = getattr(self, "_tuning_", None) or [self._rate(), 1.0]
+        self._distances_ = distances
+        # The margin keeps rows that all lie at one distance from being flagged by rounding.
+        self.threshold_ = (
+            self._gaussian_.log_peak - (factor * distances.exceeded_by(rate) + 1e-4) / 2
+        )
+
+    def tune_threshold(self, X: Any, y: Any, beta: float = 1.0, sample_weight: Any = None) -> Self:
+        """Move the threshold to the cut with the best F-score on labelled rows.
+
+        In y an anomaly is `True` or 1; or −1 if the labels are ±1. A `beta` above 1 favours recall.
+        """
+        scores, beta = self.score_samples(X), settings.number("beta", beta, ends="()")
+        xp = namespace_of(scores)
+        with xp.active():
+            is_anomaly = read_anomalies(y, xp)
+            require_rows(is_anomaly, "y", scores.shape[0])
+            weight = read_weights(sample_weight, xp, scores.shape[0])
+            threshold, f_score = metrics.best_cut(xp, scores, is_anomaly, weight, beta)
+        with namespace_of(self.mean_).active():
+            distance = 2 * (self._gaussian_.log_peak - threshold)
+            rate = self._distances_.share_beyond(distance)
+            self._tuning_ = [rate, distance / max(self._distances_.exceeded_by(rate), 1e-4)]
+        self.threshold_, self.f1_ = threshold, f_score
+        return self
+
+    # Scoring
+
+    def mahalanobis(self, X: Any) -> Array:
+        """Each row's squared distance (x − mean)ᵀ covariance⁻¹ (x − mean), of shape (m,)."""
+        return self._scored(X, Gaussian.distances, lambda xp, distances: distances)
+
+    def score_samples(self, X: Any) -> Array:
+        """Each row's log density, of shape (m,)."""
+        return self._scored(X, Gaussian.distances, lambda xp, d: self._gaussian_.log_peak - d / 2)
+
+    def anomaly_score(self, X: Any) -> Array:
+        """The negative log density, which is higher for stranger rows."""
+        return self._scored(X, Gaussian.distances, lambda xp, d: d / 2 - self._gaussian_.log_peak)
+
+    def explain(self, X: Any) -> Array:
+        """Each feature's share of each row's squared distance: (m, n), with rows that sum to 1."""
+
+        def shares(xp: Namespace, parts: Array) -> Array:
+            total = xp.sum(parts, axis=1, keepdims=True)
+            return xp.where(total > 0, parts / total, 1 / parts.shape[1])
+
+        return self._scored(X, Gaussian.contributions, shares)
+
+    def decision_function(self, X: Any) -> Array:
+        """The log density less the threshold, which is negative for anomalies."""
+        return self._from_scores(X, lambda xp, scores: scores - self.threshold_)
+
+    def is_anomaly(self, X: Any) -> Array:
+        """Whether each row's log density is below the threshold."""
+        return self._from_scores(X, lambda xp, scores: scores < self.threshold_)
+
+    def predict(self, X: Any) -> Array:
+        """−1 for each anomaly and +1 for each normal row, as in scikit-learn."""
+        return self._from_scores(X, lambda xp, s: 1 - 2 * xp.astype(s < self.threshold_, xp.int64))
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit to X, and `predict` for the same rows."""
+        return self.fit(X, y, sample_weight).predict(X)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log density of X."""
+        return float(self._from_scores(X, lambda xp, scores: xp.mean(xp.cast(scores, xp.wide))))
+
+    @property
+    def offset_(self) -> float:
+        """scikit-learn's name for `threshold_`."""
+        return self.threshold_
+
+    def _from_scores(self, X: Any, finish: Callable[[Namespace, Array], Array]) -> Array:
+        scores = self.score_samples(X)
+        with (xp := namespace_of(scores)).active():
+            return finish(xp, scores)
+
+    def _scored(
+        self, X: Any, measure: Callable[..., Any], finish: Callable[[Namespace, Array], Array]
+    ) -> Array:
+        def prepare(rows: Rows) -> Callable[[Block], Array]:
+            xp, gaussian = rows.xp, move(self._gaussian_, rows.xp)
+            dtype = xp.wide if gaussian.needs_float64 else rows.dtype
+            squares, most = (
+                measure(gaussian, dtype),
+                1e30 if is_single(rows.X) or dtype != xp.wide else 1e300,
+            )
+
+            def formula(block: Block) -> Array:
+                found = squares(xp.cast(block.X, dtype))
+                if not xp.max(found) < most:  # A finite row that overflows is simply very far.
+                    require_finite(block.X, "X", rows.names, block.start)
+                    found = xp.where(found < most, found, most)
+                return xp.cast(finish(xp, found), rows.dtype)
+
+            return formula
+
+        self._require_fitted()
+        gaussian, n = self._gaussian_, self.n_features_in_
+        copies = 1 + gaussian.is_off_centre + 3 * gaussian.needs_float64
+        return self._map_rows(
+            X, prepare, copies * n, at_least=1 if gaussian.whitening is None else min(n, 512)
+        )

@@ -1,0 +1,166 @@
+"""Principal component analysis."""
+
+import numbers
+from collections.abc import Callable
+from typing import Any, Self
+
+from xpml.backend import Array, move
+from xpml.backend.random import check_seed
+from xpml.base.transformer import Transformer
+from xpml.data import settings
+from xpml.data.rows import Block, Rows
+from xpml.solvers.factored import extended
+from xpml.solvers.principal_axes import Axes, axes_of, principal_axes
+
+
+class PCA(Transformer):
+    """Projects rows on U, the leading eigenvectors of their covariance: Z = (X − mean) U.
+
+    Args:
+        n_components: How many to keep; or the share of the variance to keep, as a float up to 1.
+            By default all of them, which is the lesser of the rows and the features.
+        whiten: Whether to scale each output to variance 1. One without variance gives 0.
+        ddof: Variances divide by m − ddof.
+        random_state: The seed of the iterative method, whose result hardly depends on it.
+        backend: "numpy", "cupy" or "auto". By default the fit runs where X lives.
+        dtype: "float32" or "float64". By default float32 stays, and the rest is float64.
+
+    Attributes:
+        components_: Uᵀ, of shape (n_components_, n), with each row's largest entry positive.
+        explained_variance_: The variance along each component.
+        explained_variance_ratio_: Its share of the total.
+        mean_: The mean row, (n,).
+
+    Example:
+        >>> import xpml
+        >>> pca = xpml.PCA(1).fit([[0, 0], [3, 4], [6, 8]])
+        >>> pca.components_.round(6).tolist(), pca.transform([[9, 12]]).round(6).tolist()
+        ([[0.6, 0.8]], [[10.0]])
+    """
+
+    _anchor = "components_"
+    n_components: float | None
+    whiten: bool
+    ddof: float
+    random_state: Any
+
+    def __init__(
+        self,
+        n_components: float | None = None,
+        *,
+        whiten: bool = False,
+        ddof: float = 1,
+        random_state: Any = 0,
+        backend: str | None = None,
+        dtype: Any = None,
+    ) -> None:
+        self._store(locals())
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the components of X, of shape (m, n). A weight of 2 is a row twice; y is ignored."""
+        with self._fitting(X, sample_weight) as rows:
+            settings.require_freedom(rows.total_weight, self.ddof)
+            self._count_ = rows.count
+            most = min(int(self._count_), rows.n_features)
+            axes, self._summary_ = principal_axes(rows, self._wanted(most, most), self.random_state)
+            self._keep(axes, rows)
+        return self
+
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Add rows. The result is exactly that of `fit` on all the rows so far."""
+        if self._adds_nothing(sample_weight):
+            return self
+        with self._fitting(X, sample_weight, resume=True) as rows:
+            summary = self._summary_ = extended(self._last_summary(), rows)
+            self._count_ = getattr(self, "_count_", 0) + rows.count
+            wanted = self._wanted(min(int(self._count_), rows.n_features), rows.n_features)
+            self._keep(axes_of(summary, wanted), rows)
+        return self
+
+    def _wanted(self, everything: int, most: int) -> float:
+        """A whole number of components, or a share below 1."""
+        check_seed(self.random_state)
+        if self.n_components is None:
+            return everything
+        if not isinstance(self.n_components, numbers.Integral):
+            return min(settings.number("n_components", self.n_components, 0, 1, "(]"), 1 - 1e-16)
+        if settings.integer("n_components", self.n_components) > most:
+            raise ValueError(
+                f"n_components={self.n_components} is more than the {most} that X has, which is "
+                f"the lesser of its rows and its {self.n_features_in_} feature(s): ask for fewer."
+            )
+        return self.n_components
+
+    def _keep(self, axes: Axes, rows: Rows) -> None:
+        xp, (vectors, squares, columns) = rows.xp, axes
+        variance = squares * settings.per_freedom(columns.weight, self.ddof)
+        self.components_, self.mean_ = (
+            xp.cast(vectors, rows.dtype),
+            xp.cast(columns.mean, rows.dtype),
+        )
+        self.explained_variance_ = xp.cast(variance, rows.dtype)
+        ratio = squares / xp.maximum(xp.sum(columns.scatter), 1e-300)
+        self.explained_variance_ratio_ = xp.cast(ratio, rows.dtype)
+        self.n_components_ = vectors.shape[0]
+        self._is_off_centre_ = columns.shift() is not None
+        self._spread_ = xp.ones_like(variance)
+        if settings.flag("whiten", self.whiten):
+            noise = xp.matmul(vectors**2, (8 * columns.rounding) ** 2) * columns.weight
+            is_real = squares > xp.maximum(noise, 1e-26 * squares[0])
+            self._spread_ = xp.where(is_real, xp.sqrt(variance), 0.0)
+
+    def transform(self, X: Any) -> Array:
+        """The coordinates of X, of shape (m, n), on the components: (m, n_components_)."""
+
+        def prepare(rows: Rows) -> Callable[[Block], Array]:
+            xp, (components, mean, spread) = rows.xp, self._placed(rows)
+            U = xp.where(spread > 0, components.T / spread, 0.0) if self.whiten else components.T
+            if self._is_off_centre_:
+                return lambda block: rows.checked(
+                    xp.matmul(xp.subtract_as(block.X, mean, rows.dtype), U)
+                )
+            origin = xp.matmul(mean, U)  # Near the origin, centring afterwards saves a copy.
+            return lambda block: rows.checked(xp.matmul(block.X, U) - origin)
+
+        return self._projecting(X, prepare, copies=self.__dict__.get("_is_off_centre_", 0))
+
+    def inverse_transform(self, X: Any) -> Array:
+        """The points, of shape (m, n), that have the coordinates X of shape (m, n_components_)."""
+
+        def prepare(rows: Rows) -> Callable[[Block], Array]:
+            components, mean, spread = self._placed(rows)
+            back = components * spread[:, None]
+            return lambda block: rows.checked(rows.xp.matmul(block.X, back) + mean)
+
+        return self._projecting(self._transformed_table(X), prepare, copies=2)
+
+    def reconstruction_error(self, X: Any) -> Array:
+        """Each row's squared distance from its projection on the components, of shape (m,)."""
+
+        def prepare(rows: Rows) -> Callable[[Block], Array]:
+            xp, (components, mean, _) = rows.xp, self._placed(rows)
+
+            def error(block: Block) -> Array:
+                rest = xp.subtract_as(block.X, mean, rows.dtype)
+                rest -= xp.matmul(xp.matmul(rest, components.T), components)
+                return rows.checked(xp.vecdot(rest, rest))
+
+            return error
+
+        return self._projecting(X, prepare, copies=2)
+
+    def _placed(self, rows: Rows) -> list[Array]:
+        fitted = self.components_, self.mean_, self._spread_
+        return [rows.xp.cast(move(array, rows.xp), rows.dtype) for array in fitted]
+
+    def _projecting(
+        self, X: Any, prepare: Callable[[Rows], Callable[[Block], Array]], copies: int
+    ) -> Array:
+        self._require_fitted()
+        k = self.n_components_
+        return self._map_rows(
+            X, prepare, copies * self.n_features_in_ + 2 * k, at_least=min(4 * k, 256)
+        )
+
+    def _output_names(self, inputs: list[str]) -> list[str]:
+        return [f"pca{j}" for j in range(self.n_components_)]

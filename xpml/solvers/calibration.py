@@ -1,0 +1,108 @@
+"""Choosing the distance that a given share of fresh rows will exceed."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from xpml.backend import Array, move, namespace_of
+from xpml.data.rows import Block, Rows
+from xpml.objectives.gaussian import Gaussian
+
+_RESERVOIR_VALUES = 2_000_000
+
+
+@dataclass(frozen=True)
+class Distances:
+    """Leave-one-out distances, falling, which stand in for those of fresh rows."""
+
+    values: Array
+    weights: Array  # They add up to the weight of all the rows that were sampled from.
+    count: float  # How many rows were measured.
+
+    @classmethod
+    def of(cls, gaussian: Gaussian, rows: Rows, most: int, total_weight: float) -> "Distances":
+        """From at most so many of the rows that `gaussian` was fitted on."""
+        xp = rows.xp
+        rows = rows.but(dtype=xp.wide) if gaussian.needs_float64 else rows
+        left_out = gaussian.left_out_distances(rows.dtype)
+
+        def measure(block: Block) -> Array:
+            ones = xp.ones(block.X.shape[0], dtype=xp.wide)
+            weight = ones if block.weight is None else xp.cast(block.weight, xp.wide)
+            return xp.stack([left_out(block.X, weight), weight], axis=1)
+
+        found = rows.map_sample(measure, most)
+        values, weights = found[:, 0], found[:, 1]
+        count = float(xp.sum(xp.maximum(weights, 1.0)))
+        return cls._sorted(values, weights * (total_weight / xp.sum(weights)), count)
+
+    @classmethod
+    def _sorted(cls, values: Array, weights: Array, count: float) -> "Distances":
+        xp = namespace_of(values)
+        order = xp.argsort(-values, stable=False)
+        return cls(xp.take(values, order), xp.take(weights, order), count)
+
+    def __add__(self, other: "Distances") -> "Distances":
+        xp = namespace_of(self.values)
+        values, weights = (
+            xp.concat([self.values, other.values]),
+            xp.concat([self.weights, other.weights]),
+        )
+        return self._sorted(values, weights, self.count + other.count)
+
+    def exceeded_by(self, rate: float) -> float:
+        """The distance beyond which `rate` of fresh rows fall."""
+        # A fresh row beats the j-th largest of N others with chance j / (N + 1).
+        rank = rate * (self.count + 1)
+        if rank >= 1:
+            return self._ranked(round(rank))
+        # Too few rows to show such a rare distance: continue the upper quarter as an exponential.
+        anchor = max(round(self.count / 4), 2)
+        slope = (self._ranked(1) - self._ranked(anchor)) / math.log(anchor)
+        return self._ranked(1) - slope * math.log(rank)
+
+    def _ranked(self, rank: int) -> float:
+        xp = namespace_of(self.values)
+        ranks = xp.cumulative_sum(self.weights) * (self.count / xp.sum(self.weights))
+        return float(
+            self.values[min(int(xp.count_nonzero(ranks < rank - 0.5)), ranks.shape[0] - 1)]
+        )
+
+    def share_beyond(self, distance: float) -> float:
+        """The inverse of `exceeded_by`, but at least one row's share."""
+        xp = namespace_of(self.values)
+        share = xp.sum(xp.where(self.values > distance, self.weights, 0.0)) / xp.sum(self.weights)
+        return max(float(share) * self.count, 1) / (self.count + 1)
+
+
+@dataclass(frozen=True)
+class Reservoir:
+    """A uniform sample of a stream's rows: those that drew the smallest keys."""
+
+    X: Array
+    weights: Array
+    keys: Array
+    total_weight: float
+
+    @classmethod
+    def extended(cls, earlier: "Reservoir | None", rows: Rows, rng: Any) -> "Reservoir":
+        xp, size = rows.xp, min(max(_RESERVOIR_VALUES // rows.n_features, 1000), 20_000)
+        numbers = xp.arange(rows.n_rows) if rows.counted is None else rows.counted
+        keys = move(rng.random(numbers.shape[0]), xp)
+        lowest = xp.argsort(keys, stable=False)[: min(size, keys.shape[0])]
+        block, keys = rows.take(xp.take(numbers, lowest)), xp.take(keys, lowest)
+        weights = xp.ones_like(keys) if block.weight is None else xp.cast(block.weight, xp.wide)
+        if earlier is None:
+            return cls(block.X, weights, keys, rows.total_weight)
+        joined = zip(
+            (earlier.X, earlier.weights, earlier.keys), (block.X, weights, keys), strict=True
+        )
+        X, weights, keys = (xp.concat(pair) for pair in joined)
+        lowest = xp.argsort(keys, stable=False)[: min(size, keys.shape[0])]
+        X, weights, keys = (xp.take(part, lowest, axis=0) for part in (X, weights, keys))
+        return cls(X, weights, keys, earlier.total_weight + rows.total_weight)
+
+    def distances(self, gaussian: Gaussian) -> Distances:
+        """The sample's distances under a fit of the whole stream."""
+        rows = Rows(namespace_of(self.X), self.X, self.X.dtype, weight=self.weights)
+        return Distances.of(gaussian, rows, rows.n_rows, self.total_weight)
