@@ -115,7 +115,7 @@ def _enter(peer: Peer, race: Race, target: Any, setting: Setting, outcome: Outco
             return
         if is_hopeless:
             return
-    outcome.notes.append(f"{peer.name} never gets there")
+    outcome.notes.append(f"{peer.name} ends at {quality:.4g} after {seconds:.2g} s")
 
 
 def timed(run: Run, setting: Setting) -> tuple[float, Any]:

@@ -87,3 +87,12 @@ def labels_for(X, classes=2, seed=0):
 def classification(m=300, n=4, classes=2, seed=0):
     X = correlated(m, n, seed)
     return X, labels_for(X, classes, seed)
+
+
+def ratings(users=40, items=25, density=0.4, rank=2, noise=0.3, seed=0):
+    """Shuffled (user, item) pairs, and ratings near 3 with biases and a low-rank part."""
+    rng = np.random.default_rng(seed)
+    Y = rng.normal(size=(users, rank)) @ rng.normal(size=(rank, items)) / rank**0.5
+    Y += 3 + rng.normal(0, 0.4, (users, 1)) + rng.normal(0, 0.4, items)
+    pairs = rng.permutation(np.argwhere(rng.random(Y.shape) < density))
+    return pairs, Y[*pairs.T] + rng.normal(0, noise, len(pairs))

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as peer
 
+import xpml
 from xpml import metrics
 
 cases = given(m=st.integers(4, 50), weighted=st.booleans(), seed=st.integers(0, 999))
@@ -90,3 +91,25 @@ def test_edge_values(xp64):
 def test_bad_arguments(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+@given(seed=st.integers(0, 999), k=st.integers(1, 6))
+def test_ranking_scores_equal_a_loop(xp64, seed, k):
+    rng = np.random.default_rng(seed)
+    relevant = np.unique(rng.integers(5, size=(12, 2)), axis=0)
+    gains, recommended = rng.integers(4, size=len(relevant)), rng.integers(6, size=(25, 2))
+    precisions, ndcgs = [], []
+    for user in np.unique(relevant[:, 0]):
+        left = {item: gain for (u, item), gain in zip(relevant, gains, strict=True) if u == user}
+        ideal = sum(
+            gain / np.log2(rank + 2) for rank, gain in enumerate(sorted(left.values())[::-1][:k])
+        )
+        top = recommended[recommended[:, 0] == user, 1][:k]
+        precisions.append(len(left.keys() & set(top)) / k)
+        found = sum(left.pop(item, 0) / np.log2(rank + 2) for rank, item in enumerate(top))
+        ndcgs.append(found / ideal if ideal else 0)
+    assert metrics.precision_at_k(xp64(relevant), xp64(recommended), k) == pytest.approx(
+        np.mean(precisions)
+    )
+    named = xpml.Recommendations(*recommended.T, np.zeros(25))
+    assert metrics.ndcg_at_k(xp64(relevant), named, k, gains=gains) == pytest.approx(np.mean(ndcgs))

@@ -3,6 +3,7 @@
 from xpml import metrics, objectives
 from xpml.backend import available_backends, set_backend, use_backend
 from xpml.backend.report import show_config
+from xpml.data.rating_matrix import ratings_from_matrix
 from xpml.exceptions import (
     BackendUnavailableError,
     ConvergenceWarning,
@@ -10,6 +11,8 @@ from xpml.exceptions import (
     NotFittedError,
 )
 from xpml.models.anomaly_detector import GaussianAnomalyDetector
+from xpml.models.collaborative_filter import CollaborativeFilter
+from xpml.models.factor_model import Recommendations
 from xpml.models.linear_regression import LinearRegression
 from xpml.models.logistic_regression import LogisticRegression
 from xpml.models.mlp_classifier import MLPClassifier
@@ -25,6 +28,7 @@ __version__ = "0.1.0"
 __all__ = [
     "PCA",
     "BackendUnavailableError",
+    "CollaborativeFilter",
     "ConvergenceWarning",
     "DivergenceError",
     "GaussianAnomalyDetector",
@@ -36,12 +40,14 @@ __all__ = [
     "NotFittedError",
     "PolynomialFeatures",
     "Progress",
+    "Recommendations",
     "StandardScaler",
     "available_backends",
     "check_gradient",
     "metrics",
     "minimize",
     "objectives",
+    "ratings_from_matrix",
     "set_backend",
     "show_config",
     "use_backend",

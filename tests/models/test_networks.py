@@ -248,3 +248,55 @@ def test_a_warm_start_begins_where_the_last_fit_ended():
 def test_bad_settings(setting, message):
     with pytest.raises(ValueError, match=message):
         xpml.MLPRegressor(**setting).fit(*waves())
+
+
+@pytest.mark.parametrize("wild", [9999, 999999999])
+@pytest.mark.parametrize("standardize", [True, False])
+def test_one_wild_cell_does_not_erase_its_feature(xp32, wild, standardize):
+    X, y = rings(600)
+    X[0, 0] = wild
+    model = xpml.MLPClassifier(30, standardize=standardize, random_state=0).fit(xp32(X), xp32(y))
+    assert model.score(*rings(seed=1)) > 0.95
+
+
+@pytest.mark.parametrize("spoilt", ["X", "y"])
+def test_one_wild_value_in_a_batch_does_not_wreck_a_trained_network(spoilt):
+    X, y = waves(1000)
+    batch = {"X": X[:20].copy(), "y": y[:20].copy()}
+    batch[spoilt][0] = 1000
+    assert xpml.MLPRegressor(random_state=0).fit(X, y).partial_fit(**batch).score(X, y) > 0.95
+
+
+def test_given_weights_survive_a_batch_of_one_row():
+    X, y = rings()
+    thetas = xpml.MLPClassifier(random_state=0).fit(X, y).thetas_
+    model = xpml.MLPClassifier.from_weights(thetas, [0, 1, 2], "relu", "softmax")
+    assert model.partial_fit(X[:1], y[:1]).partial_fit(X[1:2], y[1:2]).score(X, y) > 0.9
+
+
+def test_a_fitted_network_follows_a_changed_stream():
+    X, y = rings(600, 2)
+    model = xpml.MLPClassifier(random_state=0).fit(X, y)
+    for part in 25 * np.split(np.arange(600), 6):
+        model.partial_fit(X[part], 1 - y[part])
+    assert model.score(X, 1 - y) > 0.95
+
+
+def test_a_stream_that_diverges_slowly_is_stopped():
+    (X, y), model = (
+        waves(16),
+        xpml.MLPRegressor(solver="sgd", learning_rate=0.4, activation="tanh", random_state=0),
+    )
+    with pytest.raises(xpml.DivergenceError):
+        [model.partial_fit(X, y) for _ in range(100)]
+    assert max(model.loss_curve_) < 200
+
+
+def test_ending_no_better_than_a_constant_warns():
+    with pytest.warns(xpml.ConvergenceWarning, match="no better than a constant"):
+        xpml.MLPClassifier(l2=1e6, solver="lbfgs", random_state=0).fit(*rings())
+
+
+def test_small_units_without_standardizing():
+    X, y = (part * 1e-3 for part in waves())
+    assert xpml.MLPRegressor(standardize=False, l2=0, random_state=0).fit(X, y).score(X, y) > 0.99

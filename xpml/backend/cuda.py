@@ -33,6 +33,7 @@ class CudaNamespace(Namespace):
     """CuPy on one device."""
 
     on_gpu = True
+    batches_solves = True
 
     def __init__(self, device_id: int) -> None:
         super().__init__(array_api_compat.cupy, cupy.cuda.Device(device_id))
@@ -164,6 +165,9 @@ class CudaNamespace(Namespace):
 
     def bincount(self, codes: Array, weights: Array | None, count: int) -> Array:
         return cupy.bincount(codes, weights, count).astype(self.wide)
+
+    def put(self, out: Array, index: tuple[Array, ...], values: Array | float) -> None:
+        out[index] = values
 
     def qr_triangle(self, A: Array) -> Array:
         return cupy.linalg.qr(A, mode="r")

@@ -99,8 +99,8 @@ class HostNamespace(Namespace):
 
     def bincount(self, codes: Array, weights: Array | None, count: int) -> Array:
         totals = np.zeros(count)
-        for start in range(0, len(codes), 1 << 18):  # NumPy copies the codes to 64 bits.
-            part = slice(start, start + (1 << 18))
+        for start in range(0, len(codes), step := max(count, 1 << 18)):  # NumPy copies the codes.
+            part = slice(start, start + step)
             totals += np.bincount(codes[part], None if weights is None else weights[part], count)
         return totals
 
@@ -122,6 +122,9 @@ class HostNamespace(Namespace):
         second = inverse[half:, half:] = self.invert_triangle(L[half:, half:])
         inverse[half:, :half] = -second @ (L[half:, :half] @ first)
         return inverse
+
+    def put(self, out: Array, index: tuple[Array, ...], values: Array | float) -> None:
+        out[index] = values
 
     def qr_triangle(self, A: Array) -> Array:
         return np.linalg.qr(A, mode="r")

@@ -26,6 +26,8 @@ class Namespace:
     """
 
     on_gpu = False
+    #: Whether thousands of small linear systems are solved faster than they are iterated on.
+    batches_solves = False
     cache_bytes = 4 << 20
 
     def __init__(self, library: Any, device: Any) -> None:
@@ -166,6 +168,13 @@ class Namespace:
         """The total weight of each code in `range(count)`."""
         on_host = None if weights is None else self.to_host(weights)
         return self.from_host(np.bincount(self.to_host(codes), on_host, count).astype(float))
+
+    def put(self, out: Array, index: tuple[Array, ...], values: Array | float) -> None:
+        """`out[index] = values` for integer arrays, which the standard does not have."""
+        on_host = np.array(self.to_host(out))
+        values = values if isinstance(values, float) else self.to_host(values)
+        on_host[tuple(map(self.to_host, index))] = values
+        out[...] = self.from_host(on_host)
 
     def diag(self, vector: Array) -> Array:
         """The square matrix with `vector` on its diagonal."""

@@ -108,8 +108,7 @@ class Estimator:
         With `resume`, an earlier fit's results move to that backend and X must match them.
         Otherwise they are forgotten. Fits replace attributes, and never write into them.
         """
-        before = dict(vars(self))
-        try:
+        with self._all_or_nothing():
             resume = resume and self.__sklearn_is_fitted__()
             X, names = self._matching_table(X) if resume else read_table(X)
             xp = fitting_namespace(self.backend, X)
@@ -130,6 +129,12 @@ class Estimator:
                 rows = Rows.on(xp, X, dtype, names, weight)
                 with rows.parallel():
                     yield rows
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        before = dict(vars(self))
+        try:
+            yield
         except BaseException:
             self.__dict__ = before
             raise

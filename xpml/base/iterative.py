@@ -10,14 +10,9 @@ from xpml.solvers.descent import Descent
 from xpml.solvers.monitor import Monitor, Progress
 
 
-class Iterative:
+class Monitored:
     """Turns the common solver parameters into a monitor, and its record into fitted attributes."""
 
-    solver: str
-    learning_rate: float | str
-    batch_size: int | str
-    momentum: float | str
-    shuffle: bool
     max_iter: int
     tol: float | str
     verbose: bool
@@ -28,6 +23,28 @@ class Iterative:
     n_iter_: int
     converged_: bool
     loss_curve_: list[float]
+
+    def _is_warm(self) -> bool:
+        return settings.flag("warm_start", self.warm_start)
+
+    @contextmanager
+    def _monitored(self, usual_tol: float) -> Iterator[Monitor]:
+        tol = settings.unless_auto(settings.number, "tol", self.tol)
+        tol = usual_tol if tol is None else tol
+        with Monitor(self.max_iter, tol, self.verbose, self.callback) as monitor:
+            yield monitor
+        self.n_iter_, self.converged_ = monitor.n_iter, monitor.converged or monitor.is_validated
+        self.loss_curve_ = monitor.history
+
+
+class Iterative(Monitored):
+    """A model that the descent methods can fit."""
+
+    solver: str
+    learning_rate: float | str
+    batch_size: int | str
+    momentum: float | str
+    shuffle: bool
 
     def _descent(self, automatic: str) -> Descent:
         """The solver's settings, with `automatic` in place of "auto"."""
@@ -49,18 +66,6 @@ class Iterative:
                 f"partial_fit needs solver='auto', 'adam' or 'sgd', not {self.solver!r}."
             )
         return descent
-
-    def _is_warm(self) -> bool:
-        return settings.flag("warm_start", self.warm_start)
-
-    @contextmanager
-    def _monitored(self, usual_tol: float) -> Iterator[Monitor]:
-        tol = settings.unless_auto(settings.number, "tol", self.tol)
-        tol = usual_tol if tol is None else tol
-        with Monitor(self.max_iter, tol, self.verbose, self.callback) as monitor:
-            yield monitor
-        self.n_iter_, self.converged_ = monitor.n_iter, monitor.converged or monitor.is_validated
-        self.loss_curve_ = monitor.history
 
     def _record_epoch(self, cost: float) -> None:
         """Count one call of `partial_fit`."""

@@ -42,8 +42,11 @@ def as_array(data: Any, name: str) -> Array:
         array = np.asarray(data)
     except ValueError as error:
         raise ValueError(f"{name} is not rectangular: its rows differ in length.") from error
-    if array.dtype.kind in "US" and isinstance(data, list | tuple):
-        return np.asarray(data, dtype=object)  # NumPy would have turned 1 or NaN into text.
+    # From a list, NumPy turns 1 or NaN beside text into text, and rounds huge integers to floats.
+    if isinstance(data, list | tuple) and (
+        array.dtype.kind in "US" or (array.dtype.kind == "f" and (abs(array) > 2.0**53).any())
+    ):
+        return np.asarray(data, dtype=object)
     return array
 
 

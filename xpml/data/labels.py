@@ -79,7 +79,7 @@ def _encode_numbers(values: Array, xp: Namespace, name: str) -> Labels:
     if dtype.kind == "b":
         values = xp.astype(values, xp.int32)
     low, high = int(xp.min(values)), int(xp.max(values))
-    if high - low >= _DENSE_SPAN or max(-low, high) >= 2**30:
+    if high - low >= max(_DENSE_SPAN, values.shape[0]) or max(-low, high) >= 2**30:
         classes = xp.sort(xp.unique_values(values))
         codes = xp.astype(xp.searchsorted(classes, values), xp.int32)
         return Labels(xp.to_host(classes), codes)
@@ -112,6 +112,7 @@ def _encode_objects(values: Array, xp: Namespace, name: str) -> Labels:
     code_of = {label: code for code, label in enumerate(classes)}
     codes = np.fromiter(map(code_of.__getitem__, labels), np.int32, len(labels))
     is_text = values.dtype == object and all(isinstance(label, str) for label in classes)
+    is_text = is_text and max(map(len, classes)) <= 256  # NumPy pads every string to the longest.
     return Labels(np.array(classes, dtype=str if is_text else values.dtype), move(codes, xp))
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any, Self
 
-from xpml import metrics
 from xpml.backend import Array, Namespace, move, namespace_of
 from xpml.backend.random import check_seed, generator
 from xpml.base.estimator import Estimator
@@ -11,6 +10,7 @@ from xpml.data import settings
 from xpml.data.arrays import is_single, read_weights, require_finite, require_rows
 from xpml.data.labels import read_anomalies
 from xpml.data.rows import Block, Rows
+from xpml.metrics.scores import best_cut
 from xpml.moments import Moments, moments, precise_moments, require_square
 from xpml.objectives.gaussian import Gaussian
 from xpml.solvers.calibration import Distances, Reservoir
@@ -155,7 +155,7 @@ class GaussianAnomalyDetector(Estimator):
             is_anomaly = read_anomalies(y, xp)
             require_rows(is_anomaly, "y", scores.shape[0])
             weight = read_weights(sample_weight, xp, scores.shape[0])
-            threshold, f_score = metrics.best_cut(xp, scores, is_anomaly, weight, beta)
+            threshold, f_score = best_cut(xp, scores, is_anomaly, weight, beta)
         with namespace_of(self.mean_).active():
             distance = 2 * (self._gaussian_.log_peak - threshold)
             rate = self._distances_.share_beyond(distance)

@@ -17,10 +17,14 @@ from xpml.solvers.descent import Descent
 from xpml.solvers.early_stopping import EarlyStopping, split
 from xpml.solvers.epochs import Epochs
 from xpml.solvers.online import Stream, one_epoch
-from xpml.solvers.scaling import Units, standardised
+from xpml.solvers.scaling import SETTLED_ROWS, Units, standardised
 
 _MOST_PARAMETERS = 10**9
 _LARGEST_BATCH = 256
+_LEARNT_NOTHING = (
+    "The network ended no better than a constant prediction. If the features do say something "
+    "about y, use learning_rate='auto', a smaller l2, or activation='relu'."
+)
 
 
 class NetworkModel(Iterative):
@@ -58,8 +62,9 @@ class NetworkModel(Iterative):
         if settings.flag("early_stopping", self.early_stopping):
             fraction = settings.number("validation_fraction", self.validation_fraction, 0, 1, "()")
             rows, held_out = split(rows, fraction, loss is not SQUARED, rng)
-        stream = Stream().including(rows, with_targets=loss is SQUARED)
+        stream = Stream(is_settled=True).including(rows, with_targets=loss is SQUARED)
         units = self._units(stream, rows, descent)
+        units = units.invertible(xp) if hasattr(self, "coefs_") else units
         objective, unit = self._objective(rows, network, units)
         x = training.first_weights(xp, network, rng)
         if hasattr(self, "coefs_"):
@@ -87,6 +92,11 @@ class NetworkModel(Iterative):
             else:
                 x = training.train_on_all_rows(objective, x, descent, monitor, describe)
                 stream = replace(stream, cut=0.1)
+            is_suspect = monitor.converged and not stopping and xp.any(units.unscale > 0)
+            if is_suspect and training.has_learnt_nothing(objective, x, monitor.history[-1] / unit):
+                monitor.converged, monitor.complaint = False, _LEARNT_NOTHING
+        vars(self).pop("validation_curve_", None)
+        vars(self).pop("best_iteration_", None)
         if stopping:
             x = x if stopping.best is None else stopping.best
             self.validation_curve_, self.best_iteration_ = (
@@ -101,13 +111,16 @@ class NetworkModel(Iterative):
         rng = generator(self.random_state, earlier.steps)
         stream = earlier.including(rows, with_targets=loss is SQUARED)
         units = self._units(stream, rows, descent)
-        if hasattr(self, "coefs_"):
-            # The weights are kept as they were on scaled data, and so follow the new scaling.
-            before = self._units(earlier, rows, descent) if earlier.features else units
+        if not hasattr(self, "coefs_"):
+            x = training.first_weights(xp, network, rng)
+        elif earlier.is_settled or not earlier.features or earlier.features.count >= SETTLED_ROWS:
+            units, stream = units.invertible(xp), replace(stream, is_settled=True)
+            x = flattened(xp, units.unfolded(xp, self._layers(xp)))
+        else:
+            # The first few rows give a poor scaling, so the weights follow it while it settles.
+            before = self._units(earlier, rows, descent)
             x = flattened(xp, before.unfolded(xp, self._layers(xp)))
             x = training.revived(xp, network, x, before, rng)
-        else:
-            x = training.first_weights(xp, network, rng)
         objective, unit = self._objective(rows, network, units)
         epochs, rate = self._epochs(objective, x, descent, rng, stream)
         cost, stream = one_epoch(epochs, descent, stream, rate, half_life=1000)
@@ -136,7 +149,11 @@ class NetworkModel(Iterative):
         units = Units.standard(rows, stream.features, stream.targets)
         if settings.flag("standardize", self.standardize):
             return units
-        return Units.standard(rows, None, None) if descent.rate else units.gentled(rows.xp)
+        return (
+            Units.standard(rows, None, None)
+            if descent.rate
+            else units.for_raw_objective(rows.xp, settings.number("l2", self.l2) / stream.weight)
+        )
 
     def _objective(
         self, rows: Rows, network: Network, units: Units

@@ -3,6 +3,6 @@
 Each function returns `(cost, gradient)` on the backend that holds X.
 """
 
-from xpml.objectives.public import linear, logistic, network, softmax
+from xpml.objectives.public import collaborative, linear, logistic, network, softmax
 
-__all__ = ["linear", "logistic", "network", "softmax"]
+__all__ = ["collaborative", "linear", "logistic", "network", "softmax"]

@@ -98,6 +98,43 @@ def network(
         return xp.cast(cost, rows.dtype), [layer.T for layer in gradients]
 
 
+def collaborative(
+    item_factors: Any, user_factors: Any, Y: Any, R: Any, l2: float = 0
+) -> tuple[Array, tuple[Array, Array]]:
+    """The cost (‖(XΘᵀ − Y) ⊙ R‖² + λ‖X‖² + λ‖Θ‖²) / 2, and its gradients for X and for Θ.
+
+    X is `item_factors`, (items, k), and Θ is `user_factors`, (users, k). Y and R are (items,
+    users), with R non-zero where Y has a rating. Elsewhere Y may hold anything, even NaN.
+
+    >>> from xpml import objectives
+    >>> Y, R = [[5, 0]], [[1, 0]]
+    >>> cost, (for_items, for_users) = objectives.collaborative([[1]], [[2], [9]], Y, R)
+    >>> float(cost), for_items.tolist(), for_users.tolist()
+    (4.5, [[-6.0]], [[-3.0], [0.0]])
+    """
+    names, l2 = ("Y", "R", "item_factors", "user_factors"), settings.number("l2", l2)
+    Y, R, X, Theta = (
+        read_table(*pair).values
+        for pair in zip((Y, R, item_factors, user_factors), names, strict=True)
+    )
+    if not (Y.shape == R.shape == (X.shape[0], Theta.shape[0]) and X.shape[1] == Theta.shape[1]):
+        shapes = ", ".join(
+            f"{name} {tuple(part.shape)}"
+            for name, part in zip(names, (Y, R, X, Theta), strict=True)
+        )
+        raise ValueError(f"Y and R must be items × users, and the factors equally wide: {shapes}.")
+    xp = namespace_of(Y)
+    with xp.active():
+        dtype = working_dtype(xp, None, X, Theta)
+        Y, R, X, Theta = (xp.cast(move(part, xp), dtype) for part in (Y, R, X, Theta))
+        Y = xp.where(R != 0, Y, 0.0)
+        for name, part in zip(names, (Y, R, X, Theta), strict=True):
+            require_finite(part, name)
+        E = xp.where(R != 0, xp.matmul(X, Theta.T) - Y, 0.0)
+        cost = (xp.sum(E * E) + l2 * (xp.sum(X * X) + xp.sum(Theta * Theta))) / 2
+        return cost, (xp.matmul(E, Theta) + l2 * X, xp.matmul(E.T, X) + l2 * Theta)
+
+
 def read_thetas(thetas: Sequence[Any]) -> list[Array]:
     """A network's layers as finite matrices that fit together."""
     layers = [as_numbers(theta, f"thetas[{j}]") for j, theta in enumerate(thetas)]

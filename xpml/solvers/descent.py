@@ -13,8 +13,6 @@ from xpml.solvers.lbfgs import Geometry
 from xpml.solvers.memory import LastStep, Memory, Pairs
 from xpml.solvers.monitor import Monitor
 
-_BLOWN_UP = 1e3
-
 
 @dataclass(frozen=True)
 class Descent:
@@ -61,15 +59,15 @@ class Descent:
 class Watch:
     """Follows the cost under a fixed learning rate. `reference` is the cost of knowing nothing."""
 
-    def __init__(self, descent: Descent, reference: float) -> None:
+    def __init__(self, descent: Descent, reference: float, blown_up: float = 1e3) -> None:
         self._rate, self._reference = descent.rate, abs(reference) or 1.0
-        self._start = reference
+        self._start, self._blown_up = reference, blown_up
         self.costs: list[float] = []
 
     def add(self, cost: float) -> None:
         """Note a cost, and raise at once if it has exploded."""
         self.costs.append(cost)
-        if not (math.isfinite(cost) and cost - self._start <= _BLOWN_UP * self._reference):
+        if not (math.isfinite(cost) and cost - self._start <= self._blown_up * self._reference):
             self._fail()
 
     def finish(self) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from xpml.backend import Array, Namespace, move
 from xpml.data.rows import Rows
+from xpml.objectives.losses import SQUARED
 from xpml.objectives.networks import Network, NetworkObjective, flattened
 from xpml.solvers.descent import Descent, Watch, gradient_descent
 from xpml.solvers.epochs import Epochs
@@ -18,6 +19,7 @@ from xpml.solvers.updates import Updater
 _WINDOW_STEPS = 100  # The cost is judged over at least this many updates.
 _PLATEAUS = 4
 _RATE_CUT = 0.4
+_FIXED_RATE_TOL = 0.02  # Slow progress under a given rate may only mean that the rate is small.
 _FLOOR = 0.02  # Below this share of the first cost, progress is measured against the share.
 
 
@@ -85,6 +87,23 @@ def train_on_all_rows(
     ]
 
 
+def has_learnt_nothing(objective: NetworkObjective, x: Array, last_cost: float) -> bool:
+    """Whether the network does no better than always predicting the mean target."""
+    rows, xp, loss = objective.rows, objective.rows.xp, objective.network.loss
+    if loss is SQUARED:
+        targets = rows.targets()
+        constant = float(xp.sum(targets.mean(2) - targets.mean() ** 2)) / 2
+    else:
+        codes = xp.reshape(rows.y, (-1,))
+        shares = xp.floats(
+            xp.bincount(codes, rows.weight, max(rows.n_classes, 2)) / rows.total_weight
+        )
+        shares += [1 - share for share in shares if rows.n_classes and not loss.couples_outputs]
+        constant = -sum(share * math.log(share) for share in shares if share > 0)
+    bar = 0.999 * constant
+    return 0 < bar < last_cost and objective.mean_loss(x) > bar
+
+
 def fresh_updater(epochs: Epochs, descent: Descent) -> Updater:
     """A given rate comes with the textbook's momentum. Adam learns sooner with less."""
     with_given_rate, with_automatic_rate = {"sgd": (0.0, 0.9), "adam": (0.9, 0.7)}[descent.solver]
@@ -118,7 +137,10 @@ def train_in_batches(
     xp, n_steps = epochs.xp, epochs.n_steps
     reference = reference_cost(epochs.rows, epochs.network, epochs.x)
     worst = reference + float(epochs.penalty())
-    watch, plateaus = Watch(descent, worst), _Plateaus(monitor.tol, reference, n_steps)
+    watch, plateaus = (
+        Watch(descent, worst),
+        _Plateaus(monitor.tol * (_FIXED_RATE_TOL if descent.rate else 1), reference, n_steps),
+    )
     progress = xp.arange(n_steps, dtype=xp.wide) / n_steps
     order, cost = epochs.order(), worst
     while monitor.allows_step() and not monitor.converged:

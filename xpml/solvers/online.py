@@ -13,6 +13,8 @@ from xpml.solvers.network_training import reference_cost
 from xpml.solvers.scaling import Scaling
 from xpml.solvers.updates import Updater
 
+_RECOVERY_STEPS = 10  # A rate that was cut doubles again in so many steps.
+
 
 @dataclass(frozen=True)
 class Stream:
@@ -24,11 +26,13 @@ class Stream:
     targets: Scaling | None = None
     updater: Updater | None = None
     cut: float = 1.0  # The factor that plateaus and blow-ups have put on the automatic rate.
+    first_cost: float = 0.0
+    is_settled: bool = False  # Whether the weights are worth more than their fit to the scaling.
 
     def including(self, rows: Rows, with_targets: bool = False) -> "Stream":
         """The stream with these rows added."""
         features = Scaling.of(rows)
-        targets = Scaling.of(rows.targets()) if with_targets else None
+        targets = Scaling.of(rows.targets(), robust=False) if with_targets else None
         return replace(
             self,
             weight=self.weight + rows.total_weight,
@@ -56,6 +60,7 @@ def one_epoch(
     reference = max(reference_cost(epochs.rows, epochs.network, epochs.x), 0.5) + float(
         epochs.penalty()
     )
+    first_cost = stream.first_cost or reference
     before, cut, order = xp.asarray(epochs.x, copy=True), stream.cut, epochs.order()
     while True:
         cost = float(epochs.run(order, rates * (1.0 if descent.rate else cut)))
@@ -70,9 +75,16 @@ def one_epoch(
         for values in epochs.updater.sums:
             values[...] = 0.0
         epochs.updater.steps = 0
-    Watch(descent, reference).add(worst)
+    if descent.rate:  # Against the first cost, or a slow blow-up would pass call by call.
+        untrained = reference_cost(epochs.rows, epochs.network, 0 * before)
+        Watch(descent, max(first_cost, untrained), blown_up=100).add(worst)
+    cut = min(cut * 2 ** min(epochs.n_steps / _RECOVERY_STEPS, 1), 1.0)
     return cost, replace(
-        stream, steps=stream.steps + epochs.n_steps, updater=epochs.updater, cut=cut
+        stream,
+        steps=stream.steps + epochs.n_steps,
+        updater=epochs.updater,
+        cut=cut,
+        first_cost=first_cost,
     )
 
 

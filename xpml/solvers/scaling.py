@@ -1,27 +1,33 @@
 """Standardising columns for training, and folding that into the weights afterwards."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from xpml.backend import Array, Namespace, namespace_of
 from xpml.data.rows import Block, Rows
-from xpml.moments import Moments, moments
+from xpml.moments import impression, moments
 from xpml.objectives.networks import Network
 
 # A column that is nearly always the same has a tiny deviation, which would magnify its exceptions.
 _WIDEST_RANGE = 4.0
+_WILD = 100.0  # In training, no scaled value goes further than this.
+_WILD_BATCH = 10.0
+SETTLED_ROWS = 32  # From here on, the rows so far are a fair guide to the next.
 
 
 @dataclass(frozen=True)
 class Scaling:
-    """Columns' moments and extremes. They merge, so a stream can be scaled by all of it so far."""
+    """Where columns lie and how far they spread. A few wild values move neither by much."""
 
-    moments: Moments
-    low: Array
-    high: Array
+    count: float
+    mean: Array
+    deviation: Array  # 0 for a column that varies by no more than rounding.
+    floor: Array
+    reach: Array  # The furthest that any value lies from the mean.
 
     @classmethod
-    def of(cls, rows: Rows) -> "Scaling":
-        xp, found = rows.xp, moments(rows.but(y=None, n_classes=0), diagonal=True)
+    def of(cls, rows: Rows, robust: bool = True) -> "Scaling":
+        rows = rows.but(y=None, n_classes=0)
+        xp, found = rows.xp, moments(rows, diagonal=True)
         centre = xp.cast(found.mean, rows.dtype)
 
         def extremes(block: Block) -> list[Array]:
@@ -30,31 +36,40 @@ class Scaling:
             return [xp.min(X, axis=0), xp.max(X, axis=0)]
 
         scratch = 0 if rows.weight is None else rows.n_features
-        ends = xp.cast(xp.stack(rows.but(y=None).sum(extremes, scratch=scratch)), xp.wide)
-        return cls(found, xp.min(ends, axis=0), xp.max(ends, axis=0))
+        ends = xp.cast(xp.stack(rows.sum(extremes, scratch=scratch)), xp.wide)
+        low, high = xp.min(ends, axis=0), xp.max(ends, axis=0)
+        varies = xp.astype(high - low > 8 * found.rounding, xp.wide)
+        mean, deviation = found.mean, varies * xp.sqrt(found.scatter / found.weight)
+        floor = varies * (high - low) / _WIDEST_RANGE
+        if robust and rows.count >= SETTLED_ROWS / 2:
+            median, spread, ranked = impression(rows.sample(127))
+            quarter = ranked.shape[0] // 4
+            is_dense = ranked[-1 - quarter, :] > ranked[quarter, :]
+            is_crushed = is_dense & (floor > 4 * spread)
+            mean = xp.where(is_crushed, median, mean)
+            deviation = xp.where(is_crushed, xp.minimum(deviation, 4 * spread), deviation)
+            floor = xp.where(is_crushed, 4 * spread, floor)
+        return cls(rows.count, mean, deviation, floor, xp.maximum(high - mean, mean - low))
 
-    def __add__(self, other: "Scaling") -> "Scaling":
-        xp = namespace_of(self.low)
-        low, high = xp.minimum(self.low, other.low), xp.maximum(self.high, other.high)
-        return Scaling(self.moments + other.moments, low, high)
-
-    @property
-    def mean(self) -> Array:
-        return self.moments.mean
-
-    @property
-    def deviation(self) -> Array:
-        """Each column's standard deviation; 0 where it varies by no more than rounding."""
-        xp = namespace_of(self.low)
-        deviation = xp.sqrt(self.moments.scatter / self.moments.weight)
-        return xp.where(self.high - self.low > 8 * self.moments.rounding, deviation, 0.0)
+    def __add__(self, batch: "Scaling") -> "Scaling":
+        xp, count = namespace_of(self.mean), self.count + batch.count
+        share, gap = batch.count / count, batch.mean - self.mean
+        reach = xp.maximum(self.reach, batch.reach + xp.abs(gap))
+        floor = xp.maximum(xp.maximum(self.floor, batch.floor), xp.abs(gap) / _WIDEST_RANGE)
+        deviation = batch.deviation
+        if self.count >= SETTLED_ROWS:
+            is_known = self.deviation > 0
+            most = xp.where(is_known, _WILD_BATCH * xp.maximum(self.deviation, self.floor), xp.inf)
+            gap, deviation = xp.maximum(xp.minimum(gap, most), -most), xp.minimum(deviation, most)
+            floor = xp.where(is_known, self.floor, floor)
+        variance = (1 - share) * (self.deviation**2 + share * gap**2) + share * deviation**2
+        return Scaling(count, self.mean + share * gap, xp.sqrt(variance), floor, reach)
 
     @property
     def unscale(self) -> Array:
         """The factor that standardises each centred column; 0 for a constant one."""
-        xp, deviation = namespace_of(self.low), self.deviation
-        scale = xp.maximum(deviation, (self.high - self.low) / _WIDEST_RANGE)
-        return xp.where(deviation > 0, 1 / scale, 0.0)
+        xp = namespace_of(self.mean)
+        return xp.where(self.deviation > 0, 1 / xp.maximum(self.deviation, self.floor), 0.0)
 
 
 @dataclass(frozen=True)
@@ -65,6 +80,7 @@ class Units:
     unscale: Array
     level: Array
     spread: Array
+    has_wild_values: bool = False
 
     @classmethod
     def standard(cls, rows: Rows, features: Scaling | None, targets: Scaling | None) -> "Units":
@@ -73,16 +89,21 @@ class Units:
         ones, more_ones = (xp.ones(n, dtype=xp.wide) for n in (rows.n_features, rows.n_outputs))
         inputs = (features.mean, features.unscale) if features else (0 * ones, ones)
         outputs = (targets.mean, targets.deviation) if targets else (0 * more_ones, more_ones)
-        return cls(*inputs, *outputs)
+        return cls(*inputs, *outputs, bool(features and xp.any(features.reach * inputs[1] > _WILD)))
 
-    def gentled(self, xp: Namespace) -> "Units":
-        """Units that only shrink, and all targets alike, so the raw objective can be restated."""
-        spread = xp.ones_like(self.spread) * xp.maximum(xp.max(self.spread), 1.0)
-        unscale = xp.where(self.unscale > 0, xp.minimum(self.unscale, 1.0), 1.0)
-        return Units(self.shift, unscale, self.level, spread)
+    def invertible(self, xp: Namespace) -> "Units":
+        """Units under which given weights survive, even those of columns that are constant here."""
+        unscale, spread = (xp.where(part > 0, part, 1.0) for part in (self.unscale, self.spread))
+        return replace(self, unscale=unscale, spread=spread)
+
+    def for_raw_objective(self, xp: Namespace, penalty: float) -> "Units":
+        """Units that scale all targets alike, and no feature so far up that λ / m gets stiff."""
+        spread = float(xp.max(self.spread)) or 1.0
+        unscale = xp.minimum(self.unscale, spread / penalty**0.5) if penalty else self.unscale
+        return replace(self, unscale=unscale, spread=0 * self.spread + spread)
 
     def raw_penalties(self, xp: Namespace, network: Network, l2: float) -> Array:
-        """Under gentled units, the λs that give the raw objective, over the squared spread."""
+        """Under `for_raw_objective`, the λs that give that objective over the squared spread."""
         flat = network.penalties(xp, l2) / self.spread[0] ** 2
         layers = network.layers(xp, flat)
         layers[0][1:, :] *= self.unscale[:, None] ** 2
@@ -117,7 +138,7 @@ def standardised(rows: Rows, units: Units) -> Rows:
 
         def scale(X: Array) -> Array:
             X *= unscale  # The shift has made a copy already.
-            return X
+            return xp.maximum(xp.minimum(X, _WILD), -_WILD) if units.has_wild_values else X
 
         rows = rows.but(shift=units.shift, transform=scale)
     if xp.any(units.level != 0) or xp.any(units.spread != 1):

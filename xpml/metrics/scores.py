@@ -1,4 +1,4 @@
-"""Scores for predictions, on any backend. Each takes the truth first and returns Python floats."""
+"""Scores for predicted labels, probabilities and values."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,8 +8,6 @@ from xpml.backend import HOST, Array, Namespace, is_array, move, namespace_of
 from xpml.data import settings
 from xpml.data.arrays import as_array, read_targets, read_weights, require_rows
 from xpml.data.labels import Labels, items, read_labels, shared_classes
-
-__all__ = ["accuracy", "log_loss", "precision_recall_f1", "r2", "rmse", "roc_auc"]
 
 
 class PrecisionRecallF1(NamedTuple):
@@ -27,7 +25,7 @@ def accuracy(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
     >>> metrics.accuracy(["a", "b", "b", "c"], ["a", "b", "c", "c"])
     0.75
     """
-    with _on_device(y_true, y_pred) as xp:
+    with on_device(y_true, y_pred) as xp:
         truth, guess, weight = _label_pair(xp, y_true, y_pred, sample_weight)
         return float(_mean(xp, xp.astype(truth.codes == guess.codes, xp.wide), weight))
 
@@ -51,7 +49,7 @@ def precision_recall_f1(
     PrecisionRecallF1(precision=1.0, recall=0.25, f1=0.4)
     """
     settings.choice("average", average, "binary", "macro", "weighted")
-    with _on_device(y_true, y_pred) as xp:
+    with on_device(y_true, y_pred) as xp:
         truth, guess, weight = _label_pair(xp, y_true, y_pred, sample_weight)
         classes = items(truth.classes)
         right = xp.astype(truth.codes == guess.codes, xp.wide)
@@ -89,7 +87,7 @@ def log_loss(
     >>> round(metrics.log_loss(["no", "yes"], [[0.5, 0.5], [0.5, 0.5]]), 3)
     0.693
     """
-    with _on_device(y_true, probabilities) as xp:
+    with on_device(y_true, probabilities) as xp:
         truth = read_labels(y_true, xp, "y_true")
         if classes is not None:
             truth = truth.recoded(move(as_array(classes, "classes"), HOST), "y_true")
@@ -119,7 +117,7 @@ def roc_auc(y_true: Any, scores: Any, sample_weight: Any = None, *, positive: An
     >>> metrics.roc_auc([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8])
     0.75
     """
-    with _on_device(y_true, scores) as xp:
+    with on_device(y_true, scores) as xp:
         truth = read_labels(y_true, xp, "y_true")
         m, classes = truth.codes.shape[0], items(truth.classes)
         scores = read_targets(scores, xp, m, "scores", "y_true")
@@ -175,7 +173,7 @@ def rmse(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
     >>> metrics.rmse([1, 2], [4, 5])
     3.0
     """
-    with _on_device(y_true, y_pred) as xp:
+    with on_device(y_true, y_pred) as xp:
         truth, guess, weight = _value_pair(xp, y_true, y_pred, sample_weight)
         return float(xp.mean(xp.sqrt(_mean(xp, (truth - guess) ** 2, weight))))
 
@@ -189,7 +187,7 @@ def r2(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
     >>> metrics.r2([0, 2, 4], [0, 2, 2])
     0.5
     """
-    with _on_device(y_true, y_pred) as xp:
+    with on_device(y_true, y_pred) as xp:
         truth, guess, weight = _value_pair(xp, y_true, y_pred, sample_weight)
         errors = xp.floats(_mean(xp, (truth - guess) ** 2, weight))
         # Starting from an actual value makes a constant's variance exactly 0.
@@ -200,7 +198,7 @@ def r2(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
 
 
 @contextmanager
-def _on_device(*arguments: Any) -> Iterator[Namespace]:
+def on_device(*arguments: Any) -> Iterator[Namespace]:
     """Compute off the host if any argument is off it."""
     homes = [namespace_of(argument) for argument in arguments if is_array(argument)]
     xp = next((home for home in homes if home is not HOST), HOST)

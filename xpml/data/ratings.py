@@ -1,0 +1,125 @@
+"""Ratings as a list for each user or item, in memory that grows only with their number."""
+
+from dataclasses import dataclass
+
+from xpml.backend import Array, Namespace, namespace_of
+
+_SPARE = 16  # Arrays that can grow keep one part in so many free.
+
+
+def stable_order(xp: Namespace, keys: Array, bound: int) -> Array:
+    """The stable argsort of integers in `range(bound)`."""
+    count = keys.shape[0]
+    bits = count.bit_length()
+    if bound << bits >= 2**63:
+        return xp.argsort(keys, stable=True)
+    # Sorting values, with each one's place in its low bits, is several times quicker.
+    packed = xp.astype(keys, xp.int64)
+    packed <<= bits
+    packed |= xp.arange(count, dtype=xp.int64)
+    packed = xp.sort(packed, stable=False)
+    packed &= (1 << bits) - 1
+    return packed
+
+
+def with_room(array: Array, needed: int) -> Array:
+    """`array` if it has `needed` rows, or else a longer copy with some more to spare."""
+    xp = namespace_of(array)
+    if array.shape[0] >= needed:
+        return array
+    extra = needed + needed // _SPARE + 64 - array.shape[0]
+    return xp.concat([array, xp.zeros((extra, *array.shape[1:]), dtype=array.dtype)])
+
+
+def spans(xp: Namespace, counts: Array) -> tuple[Array, Array]:
+    """For lists of these lengths laid end to end: each entry's list, and its place in that."""
+    ends = xp.cumulative_sum(counts, include_initial=True)
+    places = xp.arange(int(ends[-1]))
+    owners = xp.searchsorted(ends[1:], places, side="right")
+    return owners, places - xp.take(ends, owners)
+
+
+@dataclass
+class Ratings:
+    """Row r rated `others[starts[r]:][:counts[r]]`, with the `values` in the same places."""
+
+    starts: Array
+    counts: Array
+    others: Array
+    values: Array
+    used: int  # The entries after these are free.
+
+    @classmethod
+    def of(
+        cls, xp: Namespace, rows: Array, others: Array, values: Array, n_rows: int, n_others: int
+    ) -> "Ratings":
+        """Grouped by row and sorted, keeping the last rating of each repeated pair."""
+        keys = xp.astype(rows, xp.int64) * n_others + xp.cast(others, xp.int64)
+        order = stable_order(xp, keys, n_rows * n_others)
+        keys = xp.take(keys, order)
+        is_repeat = keys[1:] == keys[:-1] if keys.shape[0] else keys > 0
+        if xp.any(is_repeat):
+            is_last = xp.concat([~is_repeat, xp.ones(1, dtype=xp.bool)])
+            keys, order = keys[is_last], order[is_last]
+        edges = xp.searchsorted(keys, xp.arange(n_rows + 1, dtype=xp.int64) * n_others)
+        others = xp.take(xp.cast(others, xp.int32), order)
+        starts = xp.asarray(edges[:-1], copy=True)
+        return cls(starts, edges[1:] - starts, others, xp.take(values, order), order.shape[0])
+
+    def owners(self) -> Array:
+        """The row of each entry, for ratings that come straight from `of`."""
+        xp = namespace_of(self.counts)
+        return xp.searchsorted(self.starts + self.counts, xp.arange(self.used), side="right")
+
+    def transposed(self, n_others: int) -> "Ratings":
+        """The same ratings grouped the other way, for ratings that come straight from `of`."""
+        xp = namespace_of(self.counts)
+        order = stable_order(xp, self.others, n_others)
+        counts = xp.astype(xp.bincount(self.others, None, n_others), xp.int64)
+        owners = xp.take(xp.astype(self.owners(), xp.int32), order)
+        return Ratings(
+            xp.cumulative_sum(counts) - counts,
+            counts,
+            owners,
+            xp.take(self.values, order),
+            self.used,
+        )
+
+    def entries(self, rows: Array) -> tuple[Array, Array, Array]:
+        """For some rows' ratings: which of `rows` each belongs to, what it rates, and its value.
+
+        A row of −1 has none.
+        """
+        xp = namespace_of(self.counts)
+        known = xp.maximum(rows, 0)
+        owners, places = spans(xp, xp.where(rows < 0, 0, xp.take(self.counts, known)))
+        places += xp.take(xp.take(self.starts, known), owners)
+        return owners, xp.take(self.others, places), xp.take(self.values, places)
+
+    def with_room(self, n_rows: int, n_entries: int) -> "Ratings":
+        """The same ratings, with space for so many rows in all and so many more entries."""
+        xp, kept = namespace_of(self.counts), self
+        if self.used + n_entries > self.others.shape[0] and int(xp.sum(self.counts)) < self.used:
+            _, others, values = self.entries(
+                xp.arange(self.counts.shape[0])
+            )  # Drops replaced lists.
+            kept = Ratings(
+                xp.cumulative_sum(self.counts) - self.counts,
+                self.counts,
+                others,
+                values,
+                others.shape[0],
+            )
+        starts, counts = (with_room(part, n_rows) for part in (kept.starts, kept.counts))
+        others, values = (
+            with_room(part, kept.used + n_entries) for part in (kept.others, kept.values)
+        )
+        return Ratings(starts, counts, others, values, kept.used)
+
+    def replace(self, rows: Array, lists: "Ratings") -> None:
+        """Give `rows` these lists, in time that depends on them alone. There must be room."""
+        xp, end = namespace_of(self.counts), self.used + lists.used
+        self.others[self.used : end], self.values[self.used : end] = lists.others, lists.values
+        self.used, starts = end, lists.starts + self.used
+        xp.put(self.starts, (rows,), starts)
+        xp.put(self.counts, (rows,), lists.counts)
