@@ -10,7 +10,7 @@ from xpml.objectives.losses import LOGISTIC, SQUARED, log_sigmoid, sigmoid
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
-@pytest.mark.parametrize("shape", [(7, 3), (5003, 1), (5003, 10), (4100, 70)])
+@pytest.mark.parametrize("shape", [(7, 3), (5003, 1), (5003, 10), (4100, 300)])
 def test_reductions_and_products(xp, shape, order):
     X = np.asarray(xp.rounded(datasets.correlated(*shape) + 1), order=order)
     on_device, tolerance = xp(X), xp.by_width(1e-13, 1e-5)
@@ -22,6 +22,12 @@ def test_reductions_and_products(xp, shape, order):
                 assert_near(found, getattr(np, name)(X, axis=axis, keepdims=keepdims), tolerance)
     assert_near(space.matmul(on_device.T, on_device), X.T @ X, tolerance)
     assert_near(space.matmul(on_device, on_device[:2, :].T), X @ X[:2].T, tolerance)
+    assert_near(space.gram(on_device), X.T @ X, tolerance)
+    stack = np.stack([X[:3], X[3:6]])
+    assert_near(space.gram(xp(stack)), stack.mT @ stack, tolerance)
+    upper = np.triu(X[: shape[1]])
+    lengths = ((X @ upper - X[0]) ** 2).sum(1)
+    assert_near(space.squared_lengths(on_device, xp(upper), xp(X[0])), lengths, tolerance)
     assert_near(space.vecdot(on_device, on_device), np.vecdot(X, X), tolerance)
     assert_close(space.take(on_device, xp(np.array([5, 0])), axis=0), X[[5, 0]])
 

@@ -155,6 +155,10 @@ class Namespace:
         exact = dtype if X.dtype == dtype else self.wide
         return self.cast(self.cast(X, exact) - self.cast(shift, exact), dtype)
 
+    def gram(self, A: Array) -> Array:
+        """AᵀA, for a matrix or a stack of them."""
+        return self.matmul(A.mT, A)
+
     def squared_lengths(self, X: Array, upper: Array, offset: Array) -> Array:
         """‖x @ upper − offset‖² for each row x, where `upper` is upper triangular."""
         Z = self.matmul(X, upper) - offset

@@ -17,12 +17,11 @@ from xpml.data.ratings import Ratings, with_room
 from xpml.data.rows import Rows
 from xpml.models.factor_model import FactorModel
 from xpml.moments import moments
-from xpml.solvers.als import Factorisation, Penalty, padded, solved_rows
+from xpml.solvers.als import Penalty, padded, solved_rows
+from xpml.solvers.factorisation import Factorisation
 from xpml.solvers.monitor import Progress
 
 _MOST_FACTORS = 4096
-_AUTOMATIC_FACTOR_L2 = 1.2
-_AUTOMATIC_BIAS_L2 = 4.0
 
 
 class CollaborativeFilter(Monitored, FactorModel):
@@ -110,6 +109,7 @@ class CollaborativeFilter(Monitored, FactorModel):
                     monitor,
                     lambda found: [table[:, :-1] * self._scale_**0.5 for table in found[::-1]],
                 )
+            self._penalty_ = problem.penalty
             del problem
             tables[1][:, -1] += means
             user_table, item_table = (
@@ -156,10 +156,8 @@ class CollaborativeFilter(Monitored, FactorModel):
         deviation = math.sqrt(float(columns.scatter[0]) / columns.weight)
         self._scale_ = deviation if low < high and deviation else abs(high) or 1.0
         if l2 is None:
-            return Penalty(
-                _AUTOMATIC_FACTOR_L2, _AUTOMATIC_BIAS_L2 if center == "biases" else None, grows=True
-            )
-        return Penalty(l2 / self._scale_, l2 if center == "biases" else None, grows=False)
+            return Penalty.for_noise(has_bias=center == "biases")
+        return Penalty(l2 / self._scale_, l2 if center == "biases" else None)
 
     def _scaled(self, xp: Namespace, values: Array, dtype: Any) -> Array:
         return xp.cast((values - self.mean_) / self._scale_, dtype)

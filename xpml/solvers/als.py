@@ -1,4 +1,4 @@
-"""Factorising ratings by alternating least squares (Zhou et al., 2008), or by L-BFGS.
+"""One half of a sweep of alternating least squares.
 
 Each user and item is a row [factors, bias] of a table. With one table fixed, every row of the other
 is a small ridge regression on the rows that it shares a rating with.
@@ -7,33 +7,43 @@ is a small ridge regression on the rows that it shares a rating with.
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
 
 from xpml.backend import Array, Namespace
 from xpml.data.ratings import Ratings
 from xpml.data.rows import merged
 from xpml.solvers.buckets import PIECE, Bucket, Side, batch_entries, buckets
-from xpml.solvers.lbfgs import LBFGS, Geometry
-from xpml.solvers.monitor import Monitor
 
 _CONJUGATE_STEPS = 3
 _BUCKETS_PER_TASK = 4
+_USUAL_NOISE = 0.75  # As in people's star ratings.
 
 
 @dataclass(frozen=True)
 class Penalty:
-    """A row's λ is `factors · √(count + 1)` if `grows`, else `factors`; biases may be absent."""
+    """A flat λ for factors, and one for biases if there are any.
+
+    If `automatic`, a row's factors get λ √(count + 1), which tracks the noise that so many ratings
+    hold; its bias gets a little more where there are very few; and quiet data lowers λ.
+    """
 
     factors: float
     bias: float | None
-    grows: bool
+    automatic: bool = False
+
+    @classmethod
+    def for_noise(cls, has_bias: bool, noise: float = _USUAL_NOISE) -> "Penalty":
+        """The automatic penalty, for noise of this deviation in ratings of deviation 1."""
+        share = noise / _USUAL_NOISE
+        return cls(1.2 * share, 3 * share if has_bias else None, automatic=True)
 
     def of(self, xp: Namespace, counts: Array, like: Array) -> Array:
         """The λ of each entry of a table like this one."""
         l2 = xp.full((counts.shape[0], like.shape[1]), self.factors, dtype=like.dtype)
-        if self.grows:
-            l2 *= xp.sqrt(xp.astype(counts, like.dtype) + 1)[:, None]
         l2[:, -1] = self.bias or 0.0
+        if self.automatic:
+            counts = xp.astype(counts, like.dtype)
+            l2[:, :-1] *= xp.sqrt(counts + 1)[:, None]
+            l2[:, -1] += 12 / xp.maximum(counts, 1.0)
         return l2
 
 
@@ -104,7 +114,7 @@ class Half:
             errors = targets - xp.matmul(A, x)
             length = min(A.shape[1], PIECE)  # A batched product is slow on a few long matrices.
             A, e = xp.reshape(A, (-1, length, width)), xp.reshape(errors, (-1, length, 1))
-            parts = xp.matmul(A.mT, A), xp.matmul(A.mT, e)
+            parts = xp.gram(A), xp.matmul(e.mT, A).mT
             if A.shape[0] > count:
                 parts = [xp.sum(xp.reshape(p, (count, -1, *p.shape[1:])), axis=1) for p in parts]
             return parts[0], parts[1], xp.sum(errors * errors)
@@ -157,103 +167,3 @@ def solved_rows(xp: Namespace, ratings: Ratings, other: Array, penalty: Penalty)
         half = Half(xp, parts, penalty.of(xp, side.counts, table), penalty.bias is not None)
         table = half.improved(table, other, exactly=True)[0]
     return xp.take(table, side.ranks, axis=0)
-
-
-class Factorisation:
-    """Minimises (Σ errors² + Σ λx²) / 2 over the users' and the items' tables, in that order."""
-
-    def __init__(
-        self, xp: Namespace, by_user: Ratings, tables: list[Array], penalty: Penalty
-    ) -> None:
-        lists = [by_user, by_user.transposed(tables[1].shape[0])]
-        self.xp, self._sides = xp, [Side.of(xp, ratings) for ratings in lists]
-        self._tables, self._halves = [], []
-        for ratings, table, side, other in zip(
-            lists, tables, self._sides, self._sides[::-1], strict=True
-        ):
-            others = xp.take(xp.astype(other.ranks, xp.int32), ratings.others)
-            parts = buckets(xp, ratings, side, others, other.ranks.shape[0], table.shape[1])
-            self._tables.append(xp.take(table, side.order, axis=0))
-            self._halves.append(
-                Half(xp, parts, penalty.of(xp, side.counts, table), penalty.bias is not None)
-            )
-
-    def _unsorted(self, tables: list[Array]) -> list[Array]:
-        return [
-            self.xp.take(table, side.ranks, axis=0)
-            for table, side in zip(tables, self._sides, strict=True)
-        ]
-
-    def _cost(self, squares: Array, tables: list[Array]) -> Array:
-        return (
-            squares + self._halves[0].penalty(tables[0]) + self._halves[1].penalty(tables[1])
-        ) / 2
-
-    def alternate(self, monitor: Monitor, describe: Callable[[list[Array]], Any]) -> list[Array]:
-        """Sweeps of ALS. Users come last, so that folding one in again changes next to nothing."""
-        xp, (users, items), costs = self.xp, self._tables, []
-        while monitor.allows_step() and not monitor.converged:
-            items, _ = self._halves[1].improved(items, padded(xp, users), xp.batches_solves)
-            users, squares = self._halves[0].improved(users, padded(xp, items), xp.batches_solves)
-            costs.append(float(self._cost(squares, [users, items])))
-            monitor.record(costs[-1], [users, items], lambda x: describe(self._unsorted(x)))
-            monitor.converged = monitor.tol > 0 and _is_settled(costs, monitor.tol)
-        return self._unsorted([users, items])
-
-    def descend(self, monitor: Monitor, describe: Callable[[list[Array]], Any]) -> list[Array]:
-        """L-BFGS on both tables at once, with each row scaled by its number of ratings."""
-        xp, (first, width), dtype = self.xp, self._tables[0].shape, self._tables[0].dtype
-
-        def flat(tables: list[Array]) -> Array:
-            return xp.reshape(xp.cast(xp.concat(tables), xp.wide), (1, -1))
-
-        def split(x: Array) -> list[Array]:
-            both = xp.reshape(xp.cast(x, dtype), (-1, width))
-            return [both[:first, :], both[first:, :]]
-
-        def evaluate(x: Array) -> tuple[Array, Array]:
-            users, items = split(x)
-            for_users, squares = self._halves[0].gradient(users, padded(xp, items))
-            for_items, _ = self._halves[1].gradient(items, padded(xp, users))
-            return xp.reshape(self._cost(squares, [users, items]), (1,)), flat(
-                [for_users, for_items]
-            )
-
-        pairs = zip(self._halves, self._sides, strict=True)
-        stiffness = flat(
-            [half.l2 + xp.astype(side.counts, dtype)[:, None] / 4 for half, side in pairs]
-        )
-        ratings = float(xp.sum(self._sides[0].counts))
-        search = LBFGS(
-            xp,
-            evaluate,
-            flat(self._tables),
-            _Scaled(stiffness, 1e-6 * monitor.tol * ratings),
-            xp.eps(dtype),
-        )
-        return self._unsorted(
-            split(search.run(monitor, lambda x: describe(self._unsorted(split(x)))))
-        )
-
-
-class _Scaled(Geometry):
-    patience = 10
-
-    def __init__(self, stiffness: Array, floor: float) -> None:
-        super().__init__([floor])
-        self._stiffness = stiffness
-
-    def solve(self, gradient: Array) -> Array:
-        return gradient / self._stiffness
-
-
-def _is_settled(costs: list[float], tol: float) -> bool:
-    """Whether the gains, if they go on shrinking as they have, add up to less than `tol`."""
-    if len(costs) < 4:  # The first sweeps from a random start say nothing of the later ones.
-        return False
-    earlier, later = costs[-3] - costs[-2], costs[-2] - costs[-1]
-    if later <= 0:
-        return True
-    return earlier > later and later * earlier / (earlier - later) <= tol * max(
-        costs[-1], 1e-3 * costs[0]
-    )

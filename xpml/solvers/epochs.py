@@ -115,15 +115,15 @@ class Epochs:
         if count % size and self._descent.rate:
             # The textbook averages a short batch too; but a full step on a row or two is noisy.
             share[count - count % size :, :] *= size / (count % size)
-        z = []
+        z = xp.empty(y.shape, dtype=y.dtype)
         for step, start in enumerate(range(0, count, size)):
             rows = slice(start, min(start + size, count))
             batch, its_masks = (X[rows, :], y[rows, :], share[rows, :]), [m[rows, :] for m in masks]
-            z.append(
-                self.network.backpropagate(xp, self._layers, self._gradients, batch, its_masks)
+            z[rows, :] = self.network.backpropagate(
+                xp, self._layers, self._gradients, batch, its_masks
             )
             self._update(schedule[step, :])
-        return self.network.total_loss(xp, xp.concat(z), y, weight)
+        return self.network.total_loss(xp, z, y, weight)
 
     def _update(self, factors: Array) -> None:
         xp = self.xp
