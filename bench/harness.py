@@ -131,7 +131,7 @@ def best_time(run: Run, setting: Setting, best: float = math.inf) -> float:
     gc.collect()
     time.sleep(0.1)  # Another library's idle threads spin for a while.
     spent, count = 0.0, 0
-    budget = 0.2 if setting.quick else 0.5 if setting.on_gpu else 3.0
+    budget = 0.2 if setting.quick else 0.5 if setting.on_gpu else 2.0
     while spent < budget and count < 500:
         seconds, _ = timed(run, setting)
         best, spent, count = min(best, seconds), spent + seconds, count + 1

@@ -50,7 +50,12 @@ def _race(shape: Shape, is_logistic: bool, setting: Setting) -> Race:
 
 
 JOBS = [
-    Job(f"SGD {kind} {shape}", partial(_race, shape, kind == "logistic"), 2, shape is data.GPU)
+    Job(
+        f"SGD {kind} {shape}",
+        partial(_race, shape, kind == "logistic"),
+        None if shape is data.GPU else 2,
+        shape is data.GPU,
+    )
     for shape in (data.TALL, Shape(100_000, 50, "float32"), data.GPU)
     for kind in ("linear", "logistic")
 ]

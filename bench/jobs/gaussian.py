@@ -40,6 +40,7 @@ def _fit_and_score(shape: Shape, setting: Setting) -> Race:
         peers,
         X.nbytes,
         _mean_surprise,
+        limit=lambda: (X.T @ X, X.T @ X),  # A triangular product costs what the Gram matrix does.
     )
 
 

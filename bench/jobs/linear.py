@@ -33,6 +33,8 @@ def _race(shape: Shape, l2: float, setting: Setting) -> Race:
         return Peer(f"{package} {name}", package, attempts)
 
     packages = ["cuml"] if setting.on_gpu else ["sklearnex", "sklearn"]
+    if shape.n > shape.m:
+        packages = ["sklearn"]  # sklearnex forms the n × n matrix, which takes a minute.
     peers = [peer(package, "Ridge", alpha=l2) for package in packages]
     peers += [peer(package, "LinearRegression") for package in packages if not l2]
     if setting.on_gpu:

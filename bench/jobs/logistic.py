@@ -43,6 +43,8 @@ def _race(X: Any, y: Any, setting: Setting, l2: float = 1.0, multiclass: str = "
         peers = [Peer("sklearn on PyTorch", "torch", on_torch(attempts, X, y)), peer("cuml", "qn")]
     else:
         peers = [peer("sklearn", "lbfgs"), peer("sklearn", "newton-cg")]
+        if len(X) < 50_000:  # The likely winner goes first, so that the others give up sooner.
+            peers.reverse()
         if X.shape[1] * (1 if one_vs_all or classes == 2 else classes) < 5000:
             peers.append(peer("sklearn", "newton-cholesky"))
             peers += [Peer("glum", "glum", _glum(l2, X, y))] * (classes == 2)

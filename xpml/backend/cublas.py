@@ -60,7 +60,7 @@ def _layout(matrix: Array) -> tuple[int, int]:
 
 
 def handle(for_recording: bool = False) -> Handle:
-    """This thread's handle on the current stream, or on a stream of its own that may be captured."""
+    """This thread's handle on the current stream, or on one of its own that may be captured."""
     handles = vars(_local).setdefault("handles", {})
     key = cupy.cuda.runtime.getDevice(), for_recording
     if key not in handles:

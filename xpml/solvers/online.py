@@ -110,6 +110,6 @@ def linear_epoch(
     if descent.solver == "adam":
         rate = noise**0.5 / n**0.5
     else:
-        rate = 8 * (1 - epochs.updater.momentum) / (n**0.5 + n / epochs.batch_size)
+        rate = 8 * noise**0.5 * (1 - epochs.updater.momentum) / (n**0.5 + n / epochs.batch_size)
     cost, stream = one_epoch(epochs, descent, stream, rate, half_life=10)
     return theta_of(epochs), cost, stream
