@@ -54,3 +54,18 @@ def test_the_digits_example(capsys):
     printed = capsys.readouterr().out
     assert f"backend:           {xpml.available_backends()[-1]}" in printed
     assert float(re.search(r"held-out accuracy: ([\d.]+)%", printed)[1]) > 94
+
+
+@pytest.mark.parametrize(
+    ("name", "last_line"),
+    [
+        ("anomalies", r"strangest row: \d+%"),
+        ("compression", r"accuracy 9\d"),
+        ("descent", "too large for this data"),
+        ("network", r"held-out accuracy: 9[5-9]"),
+        ("recommend", "western"),
+    ],
+)
+def test_the_other_examples(name, last_line, capsys):
+    runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
+    assert re.search(last_line, capsys.readouterr().out.splitlines()[-1])
