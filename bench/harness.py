@@ -115,6 +115,8 @@ def _enter(peer: Peer, race: Race, target: Any, setting: Setting, outcome: Outco
             return
         if is_hopeless:
             return
+        if seconds > 20 * outcome.seconds + 2:
+            break
     outcome.notes.append(f"{peer.name} ends at {quality:.4g} after {seconds:.2g} s")
 
 

@@ -48,6 +48,8 @@ def _race(X: Any, y: Any, setting: Setting, l2: float = 1.0, multiclass: str = "
         if X.shape[1] * (1 if one_vs_all or classes == 2 else classes) < 5000:
             peers.append(peer("sklearn", "newton-cholesky"))
             peers += [Peer("glum", "glum", _glum(l2, X, y))] * (classes == 2)
+        if X[:1000].mean(axis=0).max() > 5:  # Unscaled data defeats the others.
+            peers.sort(key=lambda peer: "cholesky" not in peer.name)
         peers += [peer("sklearnex", "lbfgs"), peer("sklearnex", "newton-cg")]
     theta = X[0].copy() if classes == 2 else X[:classes].T.copy()
     return Race(

@@ -211,3 +211,22 @@ def test_refusals():
     for y in ([0, 0, 0], [1, 1, 1], [1, 2, 2], ["ok", "bad", "ok"]):
         with pytest.raises(ValueError, match="needs both anomalies and normal rows"):
             model.tune_threshold(np.eye(3), y)
+
+
+@pytest.mark.parametrize(
+    ("kind", "first", "more"), [("auto", 999, 1), ("full", 120, 5000), ("full", 500, 400)]
+)
+def test_the_rate_holds_when_a_fit_is_continued(kind, first, more):
+    rng, rates = np.random.default_rng(0), []
+    for _ in range(4):
+        model = (
+            Detector(kind)
+            .fit(rng.normal(size=(first, 100)))
+            .partial_fit(rng.normal(size=(more, 100)))
+        )
+        rates.append(model.is_anomaly(rng.normal(size=(5000, 100))).mean())
+    assert 0.004 < np.mean(rates) < 0.025
+
+
+def test_a_very_wide_stream_stays_diagonal():
+    assert Detector().partial_fit(datasets.correlated(5, 50_000)).covariance_.shape == (50_000,)

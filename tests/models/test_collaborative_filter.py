@@ -1,3 +1,4 @@
+import copy
 import pickle
 import tracemalloc
 
@@ -350,3 +351,16 @@ def test_ratings_from_matrix(form):
 def test_bad_input(pairs, ratings, message):
     with pytest.raises(ValueError, match=message):
         fit(pairs, ratings)
+
+
+def test_a_pair_repeated_in_a_sparse_matrix_keeps_its_last_rating():
+    assert xpml.ratings_from_matrix(scipy.sparse.coo_array(([2, 4], ([0, 0], [0, 0]))))[
+        1
+    ].tolist() == [4]
+
+
+def test_fold_in_leaves_copies_and_the_range_alone():
+    model = fit(PAIRS, np.clip(RATINGS, 2, 4), l2=0.1)
+    twin = copy.copy(model).fold_in([[99, 777]], [100])
+    assert (len(model.users_), len(twin.users_)) == (40, 41)
+    assert_close(twin.predict(PAIRS), model.predict(PAIRS))

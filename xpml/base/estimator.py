@@ -77,7 +77,7 @@ class Estimator:
     def to(self, backend: str) -> Self:
         """A copy whose fitted arrays live on "numpy" or "cupy"."""
         xp = named_namespace(backend)
-        moved = copy.copy(self)
+        moved = Estimator.__copy__(self)
         for name, value in self._fitted().items():
             setattr(moved, name, copy.deepcopy(move(value, xp)))
         return moved

@@ -52,8 +52,12 @@ def ratings_from_matrix(Y: Any, R: Any = None) -> tuple[Array, Array]:
 
 
 def _on_host(matrix: Any, name: str) -> Any:
-    if hasattr(matrix, "nnz"):
-        return (
-            matrix.get() if hasattr(matrix, "device") and hasattr(matrix, "get") else matrix
-        ).tocsr()
-    return move(read_table(matrix, name).values, HOST)
+    if not hasattr(matrix, "nnz"):
+        return move(read_table(matrix, name).values, HOST)
+    entries = matrix.tocoo()
+    entries = entries.get() if hasattr(entries, "get") else entries  # CuPy's has `get`.
+    # Converting would add up the ratings of a repeated pair, so first keep only the last of each.
+    keys = entries.row.astype(np.int64) * entries.shape[1] + entries.col
+    last = len(keys) - 1 - np.unique(keys[::-1], return_index=True)[1]
+    places = entries.row[last], entries.col[last]
+    return type(entries)((entries.data[last], places), shape=entries.shape).tocsr()

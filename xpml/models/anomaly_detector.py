@@ -1,6 +1,7 @@
 """Anomaly detection by the density of one Gaussian."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Self
 
 from xpml.backend import Array, Namespace, move, namespace_of
@@ -17,6 +18,7 @@ from xpml.solvers.calibration import Distances, Reservoir
 
 _ROWS_PER_FEATURE = 10
 _CHEAP_FEATURES = 1024  # Up to here a full scatter is kept in case more rows come to need it.
+_STREAMED_FEATURES = 4096  # The same for a stream, whose length is not known.
 _CALIBRATION_ALARMS = 250
 
 
@@ -95,35 +97,38 @@ class GaussianAnomalyDetector(Estimator):
         with self._fitting(X, sample_weight, resume=True) as rows:
             earlier, seen = self._last_summary(), getattr(self, "_count_", 0)
             self._count_ = seen + rows.count
-            self._is_full(rows)
-            is_diagonal = (
-                self.covariance == "diagonal" if earlier is None else earlier.scatter.ndim == 1
-            )
-            if not is_diagonal:
-                require_square(rows.xp, rows.n_features, "use covariance='diagonal'")
-            batch = moments(rows.but(dtype=rows.xp.wide), diagonal=is_diagonal)
+            kind, is_large = self._kind_of_covariance(), rows.n_features > _STREAMED_FEATURES
+            is_diagonal = kind == "diagonal" or (kind == "auto" and is_large)
             if earlier is None:
+                self._is_full(rows)
                 self._earlier_ = self._reservoir_ = None
-            shape = earlier and self.covariance_.shape
+            else:
+                is_diagonal, inflation = earlier.scatter.ndim == 1, self._gaussian_.inflation(seen)
+            batch = moments(rows.but(dtype=rows.xp.wide), diagonal=is_diagonal)
             self._keep(batch if earlier is None else earlier + batch, rows)
-            if shape != self.covariance_.shape:
-                self._earlier_ = None  # They were measured with the other kind of covariance.
             rng = generator(self.random_state, int(seen))
             self._reservoir_ = Reservoir.extended(self._reservoir_, rows, rng)
             distances = self._reservoir_.distances(self._gaussian_)
-            self._calibrate(self._earlier_ + distances if self._earlier_ else distances)
+            # The distances from `fit` grow stale, so they only fill in while its rows are the most.
+            if self._earlier_ and 2 * self._reservoir_.total_weight < self._gaussian_.weight:
+                shrink = self._gaussian_.inflation(self._count_) / inflation
+                self._earlier_ = replace(self._earlier_, values=self._earlier_.values * shrink)
+                distances = self._earlier_ + distances
+            else:
+                self._earlier_ = None
+            self._calibrate(distances)
         return self
 
     def _rate(self) -> float:
         check_seed(self.random_state)
         return settings.number("false_alarm_rate", self.false_alarm_rate, 0, 1, "()")
 
+    def _kind_of_covariance(self) -> str:
+        return settings.choice("covariance", self.covariance, "auto", "full", "diagonal")
+
     def _is_full(self, rows: Rows) -> bool:
         """Whether the rows so far call for a full covariance, and are enough for one."""
-        kind, n = (
-            settings.choice("covariance", self.covariance, "auto", "full", "diagonal"),
-            rows.n_features,
-        )
+        kind, n = self._kind_of_covariance(), rows.n_features
         if kind == "full":
             require_square(rows.xp, n, "use covariance='diagonal'")
         return kind != "diagonal" and self._count_ >= (

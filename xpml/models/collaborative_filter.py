@@ -1,5 +1,6 @@
 """Collaborative filtering on explicit ratings."""
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -166,6 +167,9 @@ class CollaborativeFilter(Monitored, FactorModel):
         """The row for an id without ratings: zeros, or the average if nothing else has the mean."""
         return xp.mean(table, axis=0, keepdims=True) * float(self.center is None)
 
+    def __copy__(self) -> Self:
+        return copy.deepcopy(self)  # `fold_in` writes in place, so copies cannot share arrays.
+
     def fold_in(self, pairs: Any, ratings: Any) -> Self:
         """Add users, or merge ratings into their earlier ones, and solve for those users alone.
 
@@ -208,10 +212,9 @@ class CollaborativeFilter(Monitored, FactorModel):
             history.replace(who, lists)
             self._user_table_, self._history_ = user_table, history
             self._user_ids_.add(new)
-            self._range_ = [
-                min(self._range_[0], float(xp.min(given))),
-                max(self._range_[1], float(xp.max(given))),
-            ]
+            if (given := given[usable]).shape[0]:
+                ends = [*self._range_, float(xp.min(given)), float(xp.max(given))]
+                self._range_ = [min(ends), max(ends)]
         return self
 
 

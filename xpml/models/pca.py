@@ -114,7 +114,7 @@ class PCA(Transformer):
 
         def prepare(rows: Rows) -> Callable[[Block], Array]:
             xp, (components, mean, spread) = rows.xp, self._placed(rows)
-            U = xp.where(spread > 0, components.T / spread, 0.0) if self.whiten else components.T
+            U = xp.where(spread > 0, components.T / spread, 0.0)
             if self._is_off_centre_:
                 return lambda block: rows.checked(
                     xp.matmul(xp.subtract_as(block.X, mean, rows.dtype), U)

@@ -61,6 +61,11 @@ class Gaussian:
             summary.weight, summary.mean, scale, whitening, log_peak, is_off_centre, needs_float64
         )
 
+    def inflation(self, count: float) -> float:
+        """How much further a fresh row lies from a fit of so many rows than from the truth."""
+        estimated = 1 if self.whitening is None else self.mean.shape[0]
+        return count / max(count - estimated - 2, 1)
+
     def distances(self, dtype: DType) -> Callable[[Array], Array]:
         """The function from a block of X to its squared Mahalanobis distances."""
         xp = namespace_of(self.mean)

@@ -85,6 +85,7 @@ def _tidied(axes: Axes, wanted: float) -> Axes:
     xp, (known, n) = namespace_of(squares), vectors.shape
     count = _count(xp, squares, columns, wanted)
     if count > known:  # The rows span no more, so any perpendicular directions will do.
+        xp.require_memory(32 * n * count, f"{count:,} components", "ask for fewer")
         spare = move(generator(0).standard_normal((n, count - known)), xp)
         for _ in range(2):
             spare = xp.linalg.qr(spare - xp.matmul(vectors.T, xp.matmul(vectors, spare)))[0]
