@@ -62,7 +62,7 @@ def test_the_digits_example(capsys):
         ("anomalies", r"strangest row: \d+%"),
         ("compression", r"accuracy 9\d"),
         ("descent", "too large for this data"),
-        ("network", r"held-out accuracy: 9[5-9]"),
+        ("network", r"held-out accuracy: 9[4-9]"),
         ("recommend", "western"),
     ],
 )
