@@ -19,6 +19,7 @@ SINGLE_CONDITION = 3e3
 DOUBLE_CONDITION = 1e6
 
 _PROBE_ROWS = 127
+_PROBE_VALUES = 1 << 18
 _SMALL_BYTES = 1 << 18  # Up to here float64 costs nothing.
 
 
@@ -38,7 +39,11 @@ def impression(rows: Rows) -> Impression:
     """A quick look at where the columns lie."""
     xp = rows.xp
     exact = rows if rows.dtype == xp.wide else rows.but(dtype=xp.wide)
-    ranked = xp.sort(exact.probe(_PROBE_ROWS).X, axis=0, stable=False)
+    ranked = xp.sort(
+        exact.probe(min(_PROBE_ROWS, max(_PROBE_VALUES // rows.n_features, 15))).X,
+        axis=0,
+        stable=False,
+    )
     count = ranked.shape[0]
     tail = (count + 16) // 20
     # The middle 90% of a normal sample spans 3.3 standard deviations.

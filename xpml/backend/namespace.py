@@ -173,6 +173,11 @@ class Namespace:
         on_host = None if weights is None else self.to_host(weights)
         return self.from_host(np.bincount(self.to_host(codes), on_host, count).astype(float))
 
+    def runs(self, counts: Array) -> Array:
+        """Each index i, `counts[i]` times over."""
+        ends = self.cumulative_sum(counts, include_initial=True)
+        return self.searchsorted(ends[1:], self.arange(int(ends[-1])), side="right")
+
     def put(self, out: Array, index: tuple[Array, ...], values: Array | float) -> None:
         """`out[index] = values` for integer arrays, which the standard does not have."""
         on_host = np.array(self.to_host(out))

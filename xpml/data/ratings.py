@@ -33,10 +33,8 @@ def with_room(array: Array, needed: int) -> Array:
 
 def spans(xp: Namespace, counts: Array) -> tuple[Array, Array]:
     """For lists of these lengths laid end to end: each entry's list, and its place in that."""
-    ends = xp.cumulative_sum(counts, include_initial=True)
-    places = xp.arange(int(ends[-1]))
-    owners = xp.searchsorted(ends[1:], places, side="right")
-    return owners, places - xp.take(ends, owners)
+    owners, starts = xp.runs(counts), xp.cumulative_sum(counts) - counts
+    return owners, xp.arange(owners.shape[0]) - xp.take(starts, owners)
 
 
 @dataclass
@@ -68,8 +66,7 @@ class Ratings:
 
     def owners(self) -> Array:
         """The row of each entry, for ratings that come straight from `of`."""
-        xp = namespace_of(self.counts)
-        return xp.searchsorted(self.starts + self.counts, xp.arange(self.used), side="right")
+        return namespace_of(self.counts).runs(self.counts)
 
     def transposed(self, n_others: int) -> "Ratings":
         """The same ratings grouped the other way, for ratings that come straight from `of`."""

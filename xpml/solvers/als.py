@@ -13,7 +13,7 @@ from xpml.data.ratings import Ratings
 from xpml.data.rows import merged
 from xpml.solvers.buckets import PIECE, Bucket, Side, batch_entries, buckets
 
-_CONJUGATE_STEPS = 3
+_CONJUGATE_STEPS = 2
 _BUCKETS_PER_TASK = 4
 _USUAL_NOISE = 0.75  # As in people's star ratings.
 

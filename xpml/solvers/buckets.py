@@ -36,7 +36,7 @@ class Side(NamedTuple):
 
 def batch_entries(xp: Namespace, row_bytes: int) -> int:
     """How many ratings to work on at a time, if each gathers so many bytes."""
-    return (1 << 30 if xp.batches_solves else xp.cache_bytes // 2) // row_bytes
+    return (1 << 30 if xp.batches_solves else xp.cache_bytes) // row_bytes
 
 
 def buckets(

@@ -35,7 +35,7 @@ class RowSpace:
             A = self._centred(block)
             return xp.matmul(A.T, A)
 
-        kernel = self._columns.sum(gram, scratch=m, at_least=min(2 * m, rows.n_features // 16))
+        kernel = self._columns.sum(gram, scratch=m, at_least=min(2 * m, rows.n_features // 32))
         rows.require_finite(kernel)
         most = int(xp.count_nonzero(weight)) - centre
         values, vectors = xp.linalg.eigh(kernel)
