@@ -11,6 +11,10 @@ from xpml.backend.namespace import Array, DType, Item, Namespace, Result
 
 _WORTH_THREADS_BYTES = 1 << 14
 _SKINNY = 32
+# The ufuncs' own methods, as `np.sum` and the like cost a microsecond more on every call.
+_sum: Callable[..., Array] = np.add.reduce
+_max: Callable[..., Array] = np.maximum.reduce
+_min: Callable[..., Array] = np.minimum.reduce
 
 
 class HostNamespace(Namespace):
@@ -58,13 +62,13 @@ class HostNamespace(Namespace):
                 return self._product(np.ones(x.shape[0], x.dtype), x)
             if axis == 1 and x.strides[0] > x.strides[1]:
                 return self._product(x, np.ones(x.shape[1], x.dtype))
-        return np.add.reduce(x, axis, keepdims=keepdims)
+        return _sum(x, axis, keepdims=keepdims)
 
     def max(self, x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
-        return np.maximum.reduce(x, axis, keepdims=keepdims)
+        return _max(x, axis, keepdims=keepdims)
 
     def min(self, x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
-        return np.minimum.reduce(x, axis, keepdims=keepdims)
+        return _min(x, axis, keepdims=keepdims)
 
     def reshape(self, x: Array, shape: tuple[int, ...]) -> Array:
         return x.reshape(shape)
