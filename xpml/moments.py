@@ -207,7 +207,7 @@ def _block_sums(xp: Namespace, diagonal: bool, block: Block) -> tuple[Array, ...
         sums = [total(X), total(X * X)]
     else:
         scaled = X if weight is None else X * xp.sqrt(weight)[:, None]
-        sums = [total(X), xp.gram(scaled)]
+        sums = [total(X), xp.matmul(scaled.T, scaled)]
     if y is not None:
         sums += [xp.matmul(X.T, y if weight is None else y * weight[:, None]), total(y)]
     return tuple(xp.cast(part, xp.wide) for part in sums)

@@ -64,7 +64,7 @@ def test_the_step_keeps_the_rules_of_replay(monkeypatch, estimator, settings):
             with monkeypatch.context() as rules:
                 for name in ("__matmul__", "__float__", "__int__", "__bool__", "__dlpack__"):
                     rules.setattr(Array, name, forbidden)
-                for name in ("asarray", "from_host", "nonzero"):
+                for name in ("asarray", "from_host", "nonzero", "concat"):
                     rules.setattr(space, name, forbidden)
                 rules.setattr(space, "matmul", matmul)
                 rules.setattr(

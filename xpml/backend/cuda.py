@@ -14,7 +14,7 @@ import cupy
 import cupyx
 import numpy as np
 
-from xpml.backend import cublas, graphs, threads
+from xpml.backend import graphs, threads
 from xpml.backend.namespace import Array, DType, Namespace, Result
 
 _TALL = 4096
@@ -105,18 +105,18 @@ class CudaNamespace(Namespace):
         return self._kernels[formula]
 
     def replay(self, step: Callable[..., Array]) -> Callable[..., Array]:
-        return graphs.Replay(step) if cublas.is_available() else step
+        return graphs.Replay(step) if graphs.is_available() else step
 
     def matmul(self, a: Array, b: Array) -> Array:
-        if not graphs.recorder():
+        if not graphs.is_recording():
             return a @ b
         out = cupy.empty((a.shape[0], b.shape[1]), a.dtype)
-        self.matmul_into(out, a, b)
+        graphs.gemm(out, a, b)
         return out
 
     def matmul_into(self, out: Array, a: Array, b: Array) -> None:
-        if recorder := graphs.recorder():
-            recorder.multiply(out, a, b)
+        if graphs.is_recording():
+            graphs.gemm(out, a, b)
         else:
             cupy.matmul(a, b, out=out)
 
@@ -135,7 +135,7 @@ class CudaNamespace(Namespace):
             or x.ndim != 2
             or x.shape[0] < _TALL
             or x.dtype.kind != "f"
-            or graphs.recorder()
+            or graphs.is_recording()
         ):
             return x.sum(axis, keepdims=keepdims)
         total = cupy.ones(x.shape[0], x.dtype) @ x
@@ -161,26 +161,7 @@ class CudaNamespace(Namespace):
         return X - shift
 
     def squared_lengths(self, X: Array, upper: Array, offset: Array) -> Array:
-        half = _half_width(X)
-        if not half:
-            return _squared_distances(X @ upper, offset)
-        Z, upper, blas = cupy.empty_like(X), cupy.ascontiguousarray(upper), cublas.handle()
-        blas.multiply(Z[:, :half], X[:, :half], upper[:half, :half])
-        blas.multiply(Z[:, half:], X, upper[:, half:])
-        return _squared_distances(Z, offset)
-
-    def gram(self, A: Array) -> Array:
-        half, n = _half_width(A), A.shape[-1]
-        if not (half or (A.ndim == 3 and A.flags.c_contiguous and cublas.is_available())):
-            return A.swapaxes(-1, -2) @ A
-        out, blas = cupy.empty((*A.shape[:-2], n, n), A.dtype), cublas.handle()
-        if A.ndim == 3:
-            blas.multiply(out, A.swapaxes(1, 2), A)
-            return out
-        blas.multiply(out[:half], A[:, :half].T, A)
-        blas.multiply(out[half:, half:], A[:, half:].T, A[:, half:])
-        out[half:, :half] = out[:half, half:].T
-        return out
+        return _squared_distances(X @ upper, offset)
 
     def bincount(self, codes: Array, weights: Array | None, count: int) -> Array:
         return cupy.bincount(codes, weights, count).astype(self.wide)
@@ -194,12 +175,6 @@ class CudaNamespace(Namespace):
     def cholesky(self, A: Array) -> Array | None:
         with cupyx.errstate(linalg="raise"):  # Otherwise a failed factorisation returns garbage.
             return super().cholesky(A)
-
-
-def _half_width(X: Array) -> int:
-    """Where to split a large matrix's columns so that a quarter of a product is spared; or 0."""
-    is_large = X.ndim == 2 and X.shape[0] >= _TALL and X.flags.c_contiguous
-    return X.shape[1] // 256 * 128 if is_large and cublas.is_available() else 0
 
 
 def _reduce(reduction: Callable[..., Array], x: Array, axis: int | None, keepdims: bool) -> Array:

@@ -1,21 +1,70 @@
 """Recording a step of many small kernels as a CUDA graph, which launches at the cost of one."""
 
+import importlib.util
 import threading
+import weakref
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import cupy
+import numpy as np
 
-from xpml.backend import cublas
 from xpml.backend.namespace import Array
 
 _WORKSPACE_BYTES = 32 << 20
 _local = threading.local()
 
 
-def recorder() -> cublas.Handle | None:
-    """The handle to multiply with, if this thread is in a step that is being recorded."""
-    return getattr(_local, "recorder", None)
+@cache
+def is_available() -> bool:
+    """CuPy's own matrix product refuses to be recorded, so replay needs nvmath's cuBLAS."""
+    return importlib.util.find_spec("nvmath") is not None
+
+
+def is_recording() -> bool:
+    """Whether this thread is inside a step that is being prepared for replay."""
+    return getattr(_local, "recorder", None) is not None
+
+
+def gemm(out: Array, a: Array, b: Array) -> None:
+    """`out[...] = a @ b` during a recording. All three are contiguous, and `out` in C order."""
+    blas, handle = _local.recorder.blas, _local.recorder.handle
+    (op_a, lead_a), (op_b, lead_b) = _layout(a), _layout(b)
+    one_zero = np.array([1, 0], out.dtype)
+    one, zero = one_zero.ctypes.data, one_zero.ctypes.data + out.itemsize
+    multiply = blas.sgemm if out.dtype == cupy.float32 else blas.dgemm
+    (m, k), n = a.shape, b.shape[1]
+    # cuBLAS is column-major, so it is asked for the transposed product.
+    operands = b.data.ptr, lead_b, a.data.ptr, lead_a
+    multiply(handle, op_b, op_a, n, m, k, one, *operands, zero, out.data.ptr, n)
+
+
+def _layout(matrix: Array) -> tuple[int, int]:
+    if matrix.flags.c_contiguous:
+        return 0, matrix.shape[1]
+    if matrix.flags.f_contiguous:
+        return 1, matrix.shape[0]
+    raise ValueError("A replayed product needs contiguous operands.")
+
+
+class _Recorder:
+    """A stream that may be captured, and a cuBLAS handle on it. Both are slow to make."""
+
+    def __init__(self) -> None:
+        from nvmath.bindings import cublas
+
+        self.blas, self.handle = cublas, cublas.create()
+        self.stream = cupy.cuda.Stream(non_blocking=True)
+        cublas.set_stream(self.handle, self.stream.ptr)
+        weakref.finalize(self, cublas.destroy, self.handle).atexit = False
+
+
+def _recorder() -> _Recorder:
+    by_device, device = vars(_local).setdefault("by_device", {}), cupy.cuda.runtime.getDevice()
+    if device not in by_device:
+        by_device[device] = _Recorder()
+    return by_device[device]
 
 
 class Replay:
@@ -43,8 +92,8 @@ class Replay:
         return result
 
     def _record(self, shapes: tuple[Any, ...], inputs: list[Array]) -> Array:
-        recorder = cublas.handle(for_recording=True)
-        recorder.library.set_workspace(recorder.pointer, self._workspace.data.ptr, _WORKSPACE_BYTES)
+        recorder = _recorder()
+        recorder.blas.set_workspace(recorder.handle, self._workspace.data.ptr, _WORKSPACE_BYTES)
         cupy.cuda.get_current_stream().synchronize()
         try:
             _local.recorder = recorder

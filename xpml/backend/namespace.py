@@ -116,7 +116,7 @@ class Namespace:
 
         So it must do the same on every call: read nothing back to the host, take changing numbers
         as arrays, update state in place, and multiply by `xp.matmul` or `xp.matmul_into`, never
-        `@`, on contiguous matrices. Its result lasts only until the next call.
+        `@`, on contiguous matrices; and not `concat`. Its result lasts only until the next call.
         """
         return step
 
@@ -154,10 +154,6 @@ class Namespace:
         """`X - shift` as `dtype`. X may be stored in a wider type, whose digits are kept."""
         exact = dtype if X.dtype == dtype else self.wide
         return self.cast(self.cast(X, exact) - self.cast(shift, exact), dtype)
-
-    def gram(self, A: Array) -> Array:
-        """AᵀA, for a matrix or a stack of them."""
-        return self.matmul(A.mT, A)
 
     def squared_lengths(self, X: Array, upper: Array, offset: Array) -> Array:
         """‖x @ upper − offset‖² for each row x, where `upper` is upper triangular."""

@@ -114,7 +114,7 @@ class Half:
             errors = targets - xp.matmul(A, x)
             length = min(A.shape[1], PIECE)  # A batched product is slow on a few long matrices.
             A, e = xp.reshape(A, (-1, length, width)), xp.reshape(errors, (-1, length, 1))
-            parts = [xp.gram(A), xp.matmul(e.mT, A).mT]
+            parts = [xp.matmul(A.mT, A), xp.matmul(e.mT, A).mT]
             if A.shape[0] > count:
                 parts = [xp.sum(xp.reshape(p, (count, -1, *p.shape[1:])), axis=1) for p in parts]
             return parts[0], parts[1], xp.sum(errors * errors)

@@ -115,7 +115,7 @@ class Epochs:
         if count % size and self._descent.rate:
             # The textbook averages a short batch too; but a full step on a row or two is noisy.
             share[count - count % size :, :] *= size / (count % size)
-        z = xp.empty(y.shape, dtype=y.dtype)
+        z = xp.empty(y.shape, dtype=y.dtype)  # CuPy cannot record a `concat` of many arrays.
         for step, start in enumerate(range(0, count, size)):
             rows = slice(start, min(start + size, count))
             batch, its_masks = (X[rows, :], y[rows, :], share[rows, :]), [m[rows, :] for m in masks]
