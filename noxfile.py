@@ -1,8 +1,11 @@
-"""Tests on every Python and backend, lint, types, the example and the benchmark."""
+"""Tests on every Python and backend, lint, types, packaging, the manual and the benchmark."""
 
 import re
 import shutil
 import subprocess
+import tempfile
+from itertools import chain
+from pathlib import Path
 
 import nox
 
@@ -51,6 +54,44 @@ def test(session: nox.Session) -> None:
     """The tests on every backend, with the Python that runs nox."""
     install(session, "test", gpu=True)
     pytest(session)
+
+
+@nox.session(python=PYTHONS[0])
+def oldest(session: nox.Session) -> None:
+    """The tests with each dependency at the lowest version that pyproject.toml admits."""
+    project = PROJECT["project"]
+    extras = [
+        found for name, found in project["optional-dependencies"].items() if "cuda" not in name
+    ]
+    needed = [
+        *project["dependencies"],
+        *chain(*extras),
+        *nox.project.dependency_groups(PROJECT, "test"),
+    ]
+    session.install("-q", "-e", ".", *{requirement.replace(">=", "==") for requirement in needed})
+    pytest(session, "-m", "not gpu")
+
+
+@nox.session
+def package(session: nox.Session) -> None:
+    """Install the wheel, the sdist and the last commit, each alone, and fit every model there."""
+    session.install("-q", *nox.project.dependency_groups(PROJECT, "package"))
+    root = Path.cwd()
+    with tempfile.TemporaryDirectory() as folder, session.chdir(folder):
+        session.run("python", "-m", "build", "--outdir", "dist", str(root), silent=True)
+        script = shutil.copy(root / "tests" / "bare_install.py", ".")
+        for source in [*Path("dist").iterdir(), f"git+{root.as_uri()}"]:
+            session.run("python", "-m", "venv", "--clear", "empty")
+            python = shutil.which("python", path=next(Path("empty").glob("[bS]*")))
+            session.run(python, "-m", "pip", "install", "-q", str(source), external=True)
+            session.run(python, "-I", script, external=True)
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Build the manual in site/, failing on any warning. `-- serve` shows it instead."""
+    install(session, "docs")
+    session.run("mkdocs", *(session.posargs or ["build"]), "--strict")
 
 
 @nox.session

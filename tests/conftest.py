@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 from tests.backends import NAMES, Backend, require_gpu
 from xpml.data.rows import Rows
 
+os.environ.setdefault("MPLBACKEND", "agg")
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -11,16 +11,18 @@ import pytest
 ROOT = Path(__file__).parents[1]
 MODULES = sorted(set((ROOT / "xpml").rglob("*.py")) - {ROOT / "xpml" / "__init__.py"})
 LAYERS = [
-    {"exceptions"},
+    {"exceptions", "extras"},
     {"backend"},
     {"data"},
     {"objectives", "moments"},
     {"solvers"},
-    {"base", "metrics"},
+    {"files", "metrics"},
+    {"base"},
     {"models"},
+    {"persistence", "plot"},
 ]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names}
-MAY_NAME_ARRAY_LIBRARIES = {"backend", "data"}
+MAY_NAME_ARRAY_LIBRARIES = {"backend", "data", "files", "plot"}
 
 
 def imports(path):

@@ -49,6 +49,11 @@ def test_docstring_examples(path, tmp_path, monkeypatch):
     assert doctest.testmod(importlib.import_module(name)).failed == 0
 
 
+def test_the_reference_has_every_public_name():
+    reference = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
+    assert sorted(re.findall(r"^::: xpml\.(\w+)$", reference, re.M)) == sorted(xpml.__all__)
+
+
 def test_the_digits_example(capsys):
     runpy.run_path(str(ROOT / "examples" / "digits.py"), run_name="__main__")
     printed = capsys.readouterr().out

@@ -1,6 +1,6 @@
 """Classic machine learning, written once against the Array API and fast on NumPy and CuPy."""
 
-from xpml import metrics, objectives
+from xpml import metrics, objectives, plot
 from xpml.backend import available_backends, set_backend, use_backend
 from xpml.backend.report import show_config
 from xpml.data.rating_matrix import ratings_from_matrix
@@ -10,6 +10,7 @@ from xpml.exceptions import (
     DivergenceError,
     NotFittedError,
 )
+from xpml.metrics.summary import Summary
 from xpml.models.anomaly_detector import GaussianAnomalyDetector
 from xpml.models.collaborative_filter import CollaborativeFilter
 from xpml.models.factor_model import Recommendations
@@ -20,6 +21,7 @@ from xpml.models.mlp_regressor import MLPRegressor
 from xpml.models.pca import PCA
 from xpml.models.polynomial_features import PolynomialFeatures
 from xpml.models.standard_scaler import StandardScaler
+from xpml.persistence import load, save
 from xpml.solvers.minimize import Minimum, check_gradient, minimize
 from xpml.solvers.monitor import Progress
 
@@ -42,12 +44,16 @@ __all__ = [
     "Progress",
     "Recommendations",
     "StandardScaler",
+    "Summary",
     "available_backends",
     "check_gradient",
+    "load",
     "metrics",
     "minimize",
     "objectives",
+    "plot",
     "ratings_from_matrix",
+    "save",
     "set_backend",
     "show_config",
     "use_backend",

@@ -15,8 +15,8 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { python: "3.11", sessions: tests-3.11 }
-          - { python: "3.12", sessions: tests-3.12 lint types }
+          - { python: "3.11", sessions: tests-3.11 oldest }
+          - { python: "3.12", sessions: tests-3.12 lint types docs package }
           - { python: "3.13", sessions: tests-3.13 }
     steps:
       - uses: actions/checkout@v4

@@ -87,7 +87,7 @@ def failing_cupy(message):
 @pytest.mark.parametrize(
     ("module", "reason"),
     [
-        (None, "CuPy is not installed: .*'cuda12' or 'cuda13'"),
+        (None, "CuPy is not installed: run pip install .*cuda12.* or .*cuda13"),
         (failing_cupy("cudaErrorInsufficientDriver"), "driver is missing"),
         (failing_cupy("cudaErrorNoDevice"), "no CUDA device"),
         (failing_cupy("libcublas.so not found"), "libcublas"),

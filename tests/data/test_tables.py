@@ -1,10 +1,13 @@
 import datetime
+import io
 from decimal import Decimal
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.csv
 import pytest
 
 import xpml
@@ -69,3 +72,48 @@ def test_columns_with_labels_that_are_not_text_are_matched_too(labels):
     model = xpml.LinearRegression().fit(frame, y)
     assert_near(model.predict(frame.iloc[:, ::-1]), y, 1e-12)
     assert not hasattr(model, "feature_names_in_")
+
+
+CLEAN = "âge,prix,achat\n20,1.5,non\n30,2.5,oui\n40,0.5,non\n50,3.5,oui\n"
+READERS = [pd.read_csv, pl.read_csv, pyarrow.csv.read_csv]
+
+
+def from_csv(read, text):
+    frame = nw.from_native(read(io.BytesIO(text.encode())))
+    return frame[:, :2].to_native(), frame[:, 2].to_native()
+
+
+@pytest.mark.parametrize("read", READERS)
+@pytest.mark.parametrize("header", ["a\u0302ge,prix", " âge , prix", "\ufeffâge,prix"])
+def test_headers_match_however_they_are_spelled(read, header):
+    X, y = from_csv(read, CLEAN)
+    model = xpml.LogisticRegression().fit(X, y)
+    respelled, _ = from_csv(read, CLEAN.replace("âge,prix", header))
+    assert_near(model.predict_proba(respelled), model.predict_proba(X), 0)
+
+
+@pytest.mark.parametrize("read", READERS)
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("2.5", '"2,5"', "'prix'"),
+        ("2.5", "", r"row 1, column 1 \('prix'\)"),
+        ("2.5", "2.5 €", "'prix'"),
+        ("2.5,oui", "2.5,oui ", "both 'oui' and 'oui '"),
+        ("2.5,oui", "2.5,", "missing value|blank label"),
+    ],
+)
+def test_a_messy_cell_is_named(read, old, new, message):
+    with pytest.raises(ValueError, match=message):
+        xpml.LogisticRegression().fit(*from_csv(read, CLEAN.replace(old, new)))
+
+
+def test_a_target_column_is_named():
+    with pytest.raises(ValueError, match=r"y \(column 'prix'\) has the text '1,5' at row 0"):
+        xpml.LinearRegression().fit([[0], [1]], pd.Series(["1,5", "2"], name="prix"))
+
+
+def test_ids_that_differ_only_in_spaces_are_refused():
+    pairs = pd.DataFrame({"user": ["ann", "ann "], "film": ["Up", "Big"]})
+    with pytest.raises(ValueError, match="Column 'user' of pairs has both 'ann' and 'ann '"):
+        xpml.CollaborativeFilter().fit(pairs, [1, 2])

@@ -15,8 +15,8 @@ _NAMES = ("numpy", "cupy", "auto")
 # Below this many values, uploading and launching kernels cost more than a GPU saves.
 _AUTO_MIN_VALUES = 4_000_000
 _INSTALL = (
-    "install xpml with the extra 'cuda12' or 'cuda13', whichever matches the CUDA version "
-    "that nvidia-smi reports"
+    'run pip install "xpml[cuda12]" or "xpml[cuda13]" (in a clone, ".[cuda12]" or ".[cuda13]"), '
+    "whichever matches the CUDA version that nvidia-smi reports"
 )
 
 _process_choice: str | None = None

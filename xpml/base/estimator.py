@@ -19,6 +19,7 @@ from xpml.base import sklearn_protocol
 from xpml.data.arrays import Table, as_numbers, read_weights, working_dtype
 from xpml.data.rows import Block, Rows
 from xpml.data.tables import names_array, read_table
+from xpml.files import Contents, write_models
 
 
 class Estimator:
@@ -81,6 +82,26 @@ class Estimator:
         for name, value in self._fitted().items():
             setattr(moved, name, copy.deepcopy(move(value, xp)))
         return moved
+
+    def save(self, path: Any) -> None:
+        """Write the fitted model to a `.npz` file, which `xpml.load` opens without a GPU.
+
+        An existing file is replaced only once the new one is complete. A callback is not saved.
+        """
+        write_models(path, [self._contents()], is_chain=False)
+
+    def _contents(self) -> Contents:
+        kind = type(self)
+        if not kind.__module__.startswith("xpml.models."):
+            raise TypeError(
+                f"{kind.__name__} is a subclass, and a model file holds no code: pickle it instead."
+            )
+        self._require_fitted()
+        return Contents(kind.__name__, self.get_params(), self._fitted(), self._chosen_output())
+
+    def _chosen_output(self) -> str | None:
+        """What `set_output` has asked for."""
+        return self.__dict__.get("_sklearn_output_config", {}).get("transform")
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickles hold NumPy arrays, so that they open on a machine without a GPU."""
@@ -176,12 +197,30 @@ class Estimator:
             )
         return table
 
+    def _namespace_for(self, X: Array) -> tuple[Namespace, Array]:
+        """Where a fitted model computes on X, and the array that stands for the model."""
+        anchor = self.__dict__[self._anchor]
+        anchor = anchor[0] if type(anchor) is list else anchor
+        model, home = namespace_of(anchor), namespace_of(X)
+        return model if model.on_gpu and not home.on_gpu else home, anchor
+
+    @contextmanager
+    def _reading(self, X: Any, sample_weight: Any) -> Iterator[tuple[Rows, Namespace]]:
+        """X in float64, for passes that leave the model as it is; and where answers belong."""
+        self._require_fitted()
+        X, names = self._matching_table(X)
+        with (xp := self._namespace_for(X)[0]).active():
+            rows = Rows.on(xp, X, xp.wide, names, read_weights(sample_weight, xp, X.shape[0]))
+            with rows.parallel():
+                yield rows, namespace_of(X)
+
     def _map_rows(
         self,
         X: Any,
         prepare: Callable[[Rows], Callable[[Block], Array]],
         scratch: int,
         at_least: int = 1,
+        out: Any = None,
     ) -> Array:
         """Apply the block formula `prepare(rows)` to X, and answer in X's array type and float.
 
@@ -189,22 +228,16 @@ class Estimator:
         """
         self._require_fitted()
         X, names = X if isinstance(X, Table) else self._matching_table(X)
-        home, anchor = namespace_of(X), self.__dict__[self._anchor]
-        anchor = anchor[0] if type(anchor) is list else anchor
-        xp = _computing_namespace(namespace_of(anchor), home)
+        home, (xp, anchor) = namespace_of(X), self._namespace_for(X)
         answer_dtype = working_dtype(xp, None, X)
         with xp.active():
             rows = Rows(xp, X, working_dtype(xp, self.dtype, X, anchor), names)
             formula = prepare(rows)
             if answer_dtype == rows.dtype:
-                return rows.map(formula, scratch=scratch, at_least=at_least, onto=home)
+                return rows.map(formula, scratch=scratch, at_least=at_least, onto=home, out=out)
 
             def in_answer_dtype(block: Block) -> Array:
                 answer = formula(block)
                 return xp.cast(answer, answer_dtype) if answer.dtype == rows.dtype else answer
 
-            return rows.map(in_answer_dtype, scratch=scratch, at_least=at_least, onto=home)
-
-
-def _computing_namespace(model: Namespace, argument: Namespace) -> Namespace:
-    return model if model.on_gpu and not argument.on_gpu else argument
+            return rows.map(in_answer_dtype, scratch=scratch, at_least=at_least, onto=home, out=out)

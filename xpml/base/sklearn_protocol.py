@@ -32,6 +32,12 @@ def conversion_warning() -> type[Warning]:
     return DataConversionWarning
 
 
+def transform_output() -> str:
+    """The container that scikit-learn's global settings ask transformers for."""
+    sklearn = sys.modules.get("sklearn")
+    return sklearn.get_config()["transform_output"] if sklearn else "default"
+
+
 def tags(kind: str | None) -> Any:
     """scikit-learn's description of an estimator of this kind."""
     from sklearn import utils

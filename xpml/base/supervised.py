@@ -1,5 +1,6 @@
 """What classifiers share, and what regressors share."""
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,14 +10,22 @@ from xpml.backend import HOST, Array, Namespace, move, namespace_of
 from xpml.base.estimator import Estimator
 from xpml.base.sklearn_protocol import conversion_warning
 from xpml.data import settings
-from xpml.data.arrays import as_array, read_targets, require_given, require_rows
-from xpml.data.labels import Labels, class_factors, items, read_labels
+from xpml.data.arrays import (
+    as_array,
+    called,
+    read_targets,
+    require_given,
+    require_rows,
+    working_dtype,
+)
+from xpml.data.labels import Labels, class_factors, items, read_labels, require_distinct_text
 from xpml.data.rows import Block, Rows
 from xpml.exceptions import warn
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT
 from xpml.objectives.losses import (
     LOGISTIC,
     SOFTMAX,
+    SQUARED,
     Loss,
     log_sigmoid,
     log_softmax,
@@ -37,18 +46,26 @@ class Supervised(Estimator):
     def _n_outputs(self) -> int:
         raise NotImplementedError
 
+    @property
+    def _loss(self) -> Loss:
+        raise NotImplementedError
+
+    def _with_known_targets(self, rows: Rows, y: Any) -> Rows:
+        """The rows with y, which must be of the kind that the model was fitted on."""
+        raise NotImplementedError
+
     def _scratch(self) -> int:
         """The temporary floats that a row needs on its way to an answer."""
         return SCRATCH_PER_LOGIT * self._n_outputs()
 
-    def _from_logits(self, X: Any, finish: Callable[[Namespace, Array], Array]) -> Array:
+    def _from_logits(self, X: Any, finish: Callable[[Rows, Array], Array]) -> Array:
         def prepare(rows: Rows) -> Callable[[Block], Array]:
             logits = self._logit_formula(rows)
 
             def formula(block: Block) -> Array:
                 z = logits(block.X)
                 rows.require_finite(z)
-                return finish(rows.xp, z)
+                return finish(rows, z)
 
             return formula
 
@@ -61,6 +78,13 @@ class Regressor(Supervised):
 
     _kind = "regressor"
     _target_shape_: list[int]
+
+    @property
+    def _loss(self) -> Loss:
+        return SQUARED
+
+    def _with_known_targets(self, rows: Rows, y: Any) -> Rows:
+        return self._with_targets(rows, y)
 
     def _with_targets(self, rows: Rows, y: Any) -> Rows:
         y = read_targets(y, rows.xp, rows.n_rows)
@@ -75,7 +99,7 @@ class Regressor(Supervised):
 
     def predict(self, X: Any) -> Array:
         """The predictions for X of shape (m, n): (m,), or (m, k) for a matrix of targets."""
-        return self._from_logits(X, lambda xp, z: z if self._target_shape_ else z[:, 0])
+        return self._from_logits(X, lambda _, z: z if self._target_shape_ else z[:, 0])
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predictions, averaged over the targets."""
@@ -101,6 +125,9 @@ class Classifier(Supervised):
             labels = labels.recoded(move(self.classes_, HOST))
         return self._labelled(rows, labels, weight), [total for total in totals if total > 0]
 
+    def _with_known_targets(self, rows: Rows, y: Any) -> Rows:
+        return copy.copy(self)._with_labels(rows, y)[0]
+
     def _with_batch_labels(self, rows: Rows, y: Any, classes: Any) -> Rows:
         """The same for one batch of a stream, which need not show every class."""
         if isinstance(self.class_weight, str):
@@ -122,8 +149,8 @@ class Classifier(Supervised):
     def _require_same_classes(self, classes: Array) -> None:
         if set(items(classes)) != set(items(self.classes_)):
             raise ValueError(
-                f"The classes {items(classes)[:20]} are not those of the last fit, so it cannot "
-                "be continued: fit a new model."
+                f"The classes {items(classes)[:20]} are not those of the last fit, "
+                f"{items(self.classes_)[:20]}: fit a new model."
             )
 
     def _labelled(self, rows: Rows, labels: Labels, weight: Array | None) -> Rows:
@@ -168,12 +195,13 @@ class Classifier(Supervised):
 
     def decision_function(self, X: Any) -> Array:
         """The logits for X of shape (m, n): (m,) for two classes, and otherwise (m, classes)."""
-        return self._from_logits(X, lambda xp, z: z[:, 0] if z.shape[1] == 1 else z)
+        return self._from_logits(X, lambda _, z: z[:, 0] if z.shape[1] == 1 else z)
 
     def predict(self, X: Any) -> Array:
         """The most likely label of each row. Text labels come back as a NumPy array."""
 
-        def winner(xp: Namespace, z: Array) -> Array:
+        def winner(rows: Rows, z: Array) -> Array:
+            xp = rows.xp
             return xp.astype(z[:, 0] > 0, xp.int64) if z.shape[1] == 1 else xp.argmax(z, axis=1)
 
         codes = self._from_logits(X, winner)
@@ -187,7 +215,8 @@ class Classifier(Supervised):
     def predict_proba(self, X: Any) -> Array:
         """Probabilities of shape (m, classes), in the order of `classes_`; each row sums to 1."""
 
-        def probabilities(xp: Namespace, z: Array) -> Array:
+        def probabilities(rows: Rows, z: Array) -> Array:
+            xp = rows.xp
             if z.shape[1] == 1:
                 return sigmoid(xp, xp.concat([-z, z], axis=1))
             return softmax(xp, z if self._is_softmax_ else log_sigmoid(xp, z))
@@ -197,10 +226,15 @@ class Classifier(Supervised):
     def predict_log_proba(self, X: Any) -> Array:
         """The logarithm of `predict_proba`, finite even where that rounds to 0."""
 
-        def log_probabilities(xp: Namespace, z: Array) -> Array:
+        def log_probabilities(rows: Rows, z: Array) -> Array:
+            xp = rows.xp
             if z.shape[1] == 1:
-                return log_sigmoid(xp, xp.concat([-z, z], axis=1))
-            return log_softmax(xp, z if self._is_softmax_ else log_sigmoid(xp, z))
+                z = xp.concat([xp.zeros_like(z), z], axis=1)
+            elif not self._is_softmax_:
+                z = log_sigmoid(xp, z)
+            # In the answer's float, so that a probability that rounds to 1 has a logarithm of 0.
+            z = xp.cast(z - xp.max(z, axis=1, keepdims=True), working_dtype(xp, None, rows.X))
+            return log_softmax(xp, z)
 
         return self._from_logits(X, log_probabilities)
 
@@ -211,9 +245,11 @@ class Classifier(Supervised):
 
 def _labels_for(rows: Rows, y: Any) -> Labels:
     require_given(y, "y")
-    y = as_array(y, "y")
-    require_rows(y, "y", rows.n_rows)
-    labels = read_labels(y, rows.xp)
+    name = called(y, "y")
+    y = as_array(y, name)
+    require_rows(y, name, rows.n_rows)
+    labels = read_labels(y, rows.xp, name)
+    require_distinct_text(labels.classes, name)
     if y.ndim == 2:
         warn(
             "A column-vector y was passed when a 1d array was expected; it is read as one.",

@@ -1,11 +1,15 @@
 """What estimators share that turn rows into other rows."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 from xpml.backend import Array
+from xpml.base import sklearn_protocol
 from xpml.base.estimator import Estimator
+from xpml.data import settings
 from xpml.data.arrays import Table
-from xpml.data.tables import names_array, read_table
+from xpml.data.rows import Block, Rows
+from xpml.data.tables import OUTPUTS, make_frame, names_array, read_table
 
 
 class Transformer(Estimator):
@@ -16,7 +20,7 @@ class Transformer(Estimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         raise NotImplementedError
 
-    def transform(self, X: Any) -> Array:
+    def transform(self, X: Any, *, out: Any = None) -> Array:
         raise NotImplementedError
 
     def _output_names(self, inputs: list[str]) -> list[str]:
@@ -43,6 +47,27 @@ class Transformer(Estimator):
                 f"of the fit, not {len(inputs)}."
             )
         return names_array(self._output_names(inputs))
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Have `transform` give a "pandas" or "polars" frame, or by "default" an array."""
+        if settings.choice("transform", transform, *OUTPUTS, None):
+            self._sklearn_output_config = {"transform": transform}  # The name that `clone` copies.
+        return self
+
+    def _transformed(
+        self,
+        X: Any,
+        prepare: Callable[[Rows], Callable[[Block], Array]],
+        scratch: int,
+        at_least: int = 1,
+        out: Any = None,
+    ) -> Any:
+        """`_map_rows`, as a frame if one was asked for."""
+        Z = self._map_rows(X, prepare, scratch, at_least, out)
+        output = self._chosen_output() or sklearn_protocol.transform_output()
+        if output == "default" or out is not None:
+            return Z
+        return make_frame(output, Z, list(self.get_feature_names_out()), like=X)
 
     def _transformed_table(self, Z: Any) -> Table:
         """Rows in the form that `transform` gives them."""

@@ -32,10 +32,10 @@ def as_array(data: Any, name: str) -> Array:
         return np.where(np.ma.getmaskarray(data), np.array(None), data.data)
     if is_array(data) and not isinstance(data, np.ndarray):
         return data
+    if hasattr(type(data), "nnz"):
+        raise TypeError(f"{name} is sparse, which is not supported here: pass {name}.toarray().")
     if isinstance(data, Mapping | Set | Iterator):
         raise TypeError(f"{name} is a {type(data).__name__}: pass a list, an array or a frame.")
-    if hasattr(data, "nnz"):
-        raise TypeError(f"{name} is sparse, which is not supported here: pass {name}.toarray().")
     if array_api_compat.is_dask_array(data):
         raise TypeError(f"{name} is a Dask array, which is not supported here: compute it first.")
     try:
@@ -128,10 +128,15 @@ def working_dtype(xp: Namespace, requested: Any, *inputs: Array) -> DType:
     """The float to compute in: as requested, else float32 only if all inputs are."""
     if requested is None:
         return xp.float32 if all(map(is_single, inputs)) else xp.wide
-    name = getattr(requested, "__name__", str(requested)).rpartition(".")[2]
+    return xp.float32 if float_name(requested) == "float32" else xp.wide
+
+
+def float_name(dtype: Any) -> str:
+    """Either "float32" or "float64", however the `dtype` argument spells it."""
+    name = getattr(dtype, "__name__", str(dtype)).rpartition(".")[2]
     if name not in ("float32", "float64", "float"):
-        raise ValueError(f"dtype must be None, 'float32' or 'float64', not {requested!r}.")
-    return xp.float32 if name == "float32" else xp.wide
+        raise ValueError(f"dtype must be None, 'float32' or 'float64', not {dtype!r}.")
+    return "float32" if name == "float32" else "float64"
 
 
 def require_matrix(values: Array, name: str) -> None:
@@ -150,6 +155,20 @@ def require_matrix(values: Array, name: str) -> None:
         )
 
 
+def require_destination(out: Any, shape: tuple[int, ...], X: Array) -> None:
+    """Raise unless results of this shape can be written to `out` while X is being read."""
+    if not is_array(out) or not is_float(out):
+        found = getattr(out, "dtype", type(out).__name__)
+        raise TypeError(f"out must be an array or memmap of floats, not of {found}.")
+    if tuple(out.shape) != shape:
+        raise ValueError(f"out has shape {tuple(out.shape)}, but the result has shape {shape}.")
+    if isinstance(out, np.ndarray) and not out.flags.writeable:
+        raise ValueError("out is read-only: open a memmap with mode='r+' or 'w+'.")
+    # Failing half way would leave X half overwritten.
+    if out is X or (namespace_of(out) is namespace_of(X) is HOST and np.may_share_memory(out, X)):
+        raise ValueError("out shares memory with X, which is never modified: pass another array.")
+
+
 def require_rows(values: Array, name: str, n_rows: int, other: str = "X") -> None:
     """Raise unless `values` has one entry for each of the `n_rows` rows of `other`."""
     if values.ndim == 0 or values.shape[0] != n_rows:
@@ -157,6 +176,12 @@ def require_rows(values: Array, name: str, n_rows: int, other: str = "X") -> Non
             f"{name} has shape {tuple(values.shape)}, but {other} has {n_rows} rows: "
             "give one entry for each row."
         )
+
+
+def called(column: Any, name: str) -> str:
+    """An argument's name for messages, with that of the frame's column if it is one."""
+    label = getattr(column, "name", None)
+    return f"{name} (column {label!r})" if isinstance(label, str) and label else name
 
 
 def require_given(y: Any, name: str) -> None:
@@ -172,6 +197,7 @@ def read_targets(
 ) -> Array:
     """Finite real targets on `xp`: a vector, or a matrix with a column for each target."""
     require_given(y, name)
+    name = called(y, name)
     names = list(y.columns) if hasattr(y, "columns") and hasattr(y, "dtypes") else None
     values = as_numbers(y, name, names)
     if n_rows is not None:

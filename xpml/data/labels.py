@@ -116,6 +116,21 @@ def _encode_objects(values: Array, xp: Namespace, name: str) -> Labels:
     return Labels(np.array(classes, dtype=str if is_text else values.dtype), move(codes, xp))
 
 
+def require_distinct_text(classes: Array, name: str) -> None:
+    """Raise on the labels that a spreadsheet's empty cells and stray spaces leave behind."""
+    if classes.dtype.kind not in "OUT":
+        return
+    seen: dict[str, str] = {}
+    for label in (label for label in classes.tolist() if isinstance(label, str)):
+        if not label.strip():
+            raise ValueError(f"{name} has the blank label {label!r}: label or drop those rows.")
+        if (other := seen.setdefault(label.strip(), label)) != label:
+            raise ValueError(
+                f"{name} has both {other!r} and {label!r}, which differ only in spaces: strip "
+                "them, or rename one."
+            )
+
+
 def shared_classes(first: Labels, second: Labels, names: str) -> Array:
     """The sorted union of two sets of classes, which must be comparable."""
     try:

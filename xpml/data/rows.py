@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from xpml.backend import Array, DType, Namespace, move, namespace_of
 from xpml.backend.random import scattered_indices
-from xpml.data.arrays import Names, require_finite
+from xpml.data.arrays import Names, require_destination, require_finite
 
 # Consecutive blocks are handed to a thread as one run, to spare the hand-overs.
 _RUNS = 32
@@ -228,22 +228,28 @@ class Rows:
         scratch: int = 0,
         at_least: int = 1,
         onto: Namespace | None = None,
+        out: Array | None = None,
     ) -> Array:
-        """Stack `formula(block)`, which has an entry for each row, in one array on `onto`."""
+        """Stack `formula(block)`, which has an entry for each row, in `out` or on `onto`."""
         onto = onto or self.xp
         size = self._block_rows(scratch, at_least)
         with self.parallel():
-            if size == self.n_rows:
+            if size == self.n_rows and out is None:
                 return move(formula(self.block(0, size)), onto)
             first = move(formula(self.block(0, 1)), onto)  # Shows the result's shape and dtype.
-            nbytes = self.n_rows * math.prod(first.shape) * _itemsize(first)
-            onto.require_memory(nbytes, "The result", "pass fewer rows at a time")
-            out = onto.empty((self.n_rows, *first.shape[1:]), dtype=first.dtype)
+            shape = self.n_rows, *first.shape[1:]
+            if out is None:
+                nbytes = math.prod(shape) * _itemsize(first)
+                onto.require_memory(nbytes, "The result", "pass fewer rows, or a memmap as out")
+                out = onto.empty(shape, dtype=first.dtype)
+            else:
+                require_destination(out, shape, self.X)
+                onto = namespace_of(out)
 
             def run(starts: range) -> None:
                 for start in starts:
                     part = move(formula(self._from(start, size)), onto)
-                    out[start : start + part.shape[0], ...] = part
+                    out[start : start + part.shape[0], ...] = onto.cast(part, out.dtype)
 
             for _ in self.xp.each(run, self._runs(size, _RUNS), self._at_once(size, scratch)):
                 pass

@@ -1,11 +1,14 @@
 """Reading X, with its column names when it is a pandas, Polars or Arrow frame."""
 
+import unicodedata
 from typing import Any
 
 import numpy as np
 
-from xpml.backend import Array, is_array
+from xpml.backend import HOST, Array, is_array, move
 from xpml.data.arrays import Names, Table, as_numbers, require_matrix
+
+OUTPUTS = "default", "pandas", "polars"
 
 
 def read_table(X: Any, name: str = "X", expected: Names = None) -> Table:
@@ -31,6 +34,29 @@ def as_frame(data: Any) -> Any:
 def names_array(names: Names) -> Array:
     """Column names in the form that scikit-learn exposes them."""
     return np.asarray(names, dtype=object)
+
+
+def make_frame(library: str, values: Array, names: list[str], like: Any) -> Any:
+    """A "pandas" or "polars" frame of these values, with the index of `like` if that has one."""
+    values = move(values, HOST)
+    if library == "polars":
+        import polars as pl
+
+        return pl.DataFrame(values, schema=names, orient="row")
+    import pandas as pd
+
+    index = like.index if isinstance(like, pd.DataFrame) else None
+    return pd.DataFrame(values, index, names, copy=False)
+
+
+def frame_like(X: Any, values: Array) -> Any:
+    """Other rows under X's column names and in its library, if X is a frame."""
+    if (frame := as_frame(X)) is None:
+        return values
+    import narwhals as nw
+
+    columns = dict(zip(frame.columns, values.T, strict=True))
+    return nw.from_dict(columns, backend=frame.implementation).to_native()
 
 
 def _read_frame(frame: Any, name: str, expected: Names) -> Table:
@@ -65,11 +91,23 @@ def _read_frame(frame: Any, name: str, expected: Names) -> Table:
 
 def _positions(names: list[str], expected: Any, name: str) -> list[int]:
     position = {column: j for j, column in enumerate(names)}
+    if absent := set(expected) - position.keys():
+        # Files differ in stray spaces, and in how they spell an accent.
+        spare = {
+            _plain(column): position[column] for column in sorted(position.keys() - set(expected))
+        }
+        position |= {
+            column: spare.pop(key) for column in absent if (key := _plain(column)) in spare
+        }
     if missing := [column for column in expected if column not in position]:
         unseen = sorted(position.keys() - set(expected))
         instead = f" It has {_some(unseen)} instead." if unseen else ""
         raise ValueError(f"{name} lacks the column(s) {_some(missing)} seen in fit.{instead}")
     return [position[column] for column in expected]
+
+
+def _plain(column: str) -> str:
+    return unicodedata.normalize("NFC", column.lstrip("\ufeff").strip())
 
 
 def _some(columns: list[str]) -> str:

@@ -13,7 +13,7 @@ from xpml.base.iterative import Monitored
 from xpml.data import settings
 from xpml.data.arrays import read_targets, working_dtype
 from xpml.data.ids import Vocabulary, pair_columns, read_pairs
-from xpml.data.labels import Labels, items
+from xpml.data.labels import Labels, items, require_distinct_text
 from xpml.data.ratings import Ratings, with_room
 from xpml.data.rows import Rows
 from xpml.models.factor_model import FactorModel
@@ -85,6 +85,8 @@ class CollaborativeFilter(Monitored, FactorModel):
         xp = fitting_namespace(self.backend, columns[0])
         with self._all_or_nothing(), xp.active(), xp.parallel(64 * columns[0].shape[0]):
             users, things = read_pairs(pairs, xp)
+            for j, side in enumerate((users, things)):
+                require_distinct_text(side.classes, f"Column {names[j] if names else j!r} of pairs")
             values = _read_ratings(ratings, xp, users)
             values = xp.cast(values, xp.wide) if values.dtype != xp.float32 else values
             dtype, n_items = working_dtype(xp, self.dtype, values), len(things.classes)

@@ -1,17 +1,21 @@
 """What linear and logistic regression share: θ as `coef_` and `intercept_`, and its solvers."""
 
 from collections.abc import Callable
+from typing import Any
 
 from xpml.backend import Array, Namespace, move
 from xpml.base.iterative import Iterative
+from xpml.base.supervised import Supervised
 from xpml.data import settings
 from xpml.data.rows import Rows
+from xpml.metrics.summary import Summary, summary_of
 from xpml.objectives.linear_model import LinearObjective
 from xpml.objectives.losses import Loss
+from xpml.solvers.inference import infer
 from xpml.solvers.linear_descent import descend
 
 
-class LinearModel(Iterative):
+class LinearModel(Iterative, Supervised):
     """Logits θ₀ + Xθ'. `coef_` is θ' with a row for each output, and `intercept_` is θ₀."""
 
     _anchor = "coef_"
@@ -19,6 +23,32 @@ class LinearModel(Iterative):
     fit_intercept: bool
     coef_: Array
     intercept_: Array
+
+    def summary(
+        self, X: Any, y: Any, sample_weight: Any = None, alpha: float = 0.05, robust: bool = False
+    ) -> Summary:
+        """Standard errors, p-values and 1 − alpha intervals, from the rows of the fit.
+
+        It covers one target or two classes, and needs the extra `stats`. `robust` errors do not
+        assume that the model's variance is right. A penalised fit uses the penalised Hessian.
+
+        >>> import xpml
+        >>> X, y = [[1], [2], [3], [4], [5]], [2, 4, 5, 4, 5]
+        >>> xpml.LinearRegression().fit(X, y).summary(X, y).stderr.round(3).tolist()
+        [0.938, 0.283]
+        """
+        alpha, robust = settings.number("alpha", alpha, 0, 1, "()"), settings.flag("robust", robust)
+        with self._reading(X, sample_weight) as (rows, home):
+            if self._n_outputs() > 1:
+                raise ValueError(
+                    f"summary covers one target or two classes, but this model has "
+                    f"{self._n_outputs()} outputs: fit a model for each."
+                )
+            objective = self._objective(self._with_known_targets(rows, y), self._loss)
+            eps = rows.xp.eps(move(self.coef_, rows.xp).dtype)
+            found = infer(objective, self._theta(rows.xp), robust, eps)
+            names = self.__dict__.get("_columns_") or [f"x{j}" for j in range(rows.n_features)]
+            return summary_of(found, objective, names, alpha, robust, home)
 
     def _objective(self, rows: Rows, loss: Loss) -> LinearObjective:
         l2 = settings.number("l2", self.l2)

@@ -109,8 +109,8 @@ class PCA(Transformer):
             is_real = squares > xp.maximum(noise, 1e-26 * squares[0])
             self._spread_ = xp.where(is_real, xp.sqrt(variance), 0.0)
 
-    def transform(self, X: Any) -> Array:
-        """The coordinates of X, of shape (m, n), on the components: (m, n_components_)."""
+    def transform(self, X: Any, *, out: Any = None) -> Array:
+        """X, of shape (m, n), on the components: (m, n_components_); in `out` if given."""
 
         def prepare(rows: Rows) -> Callable[[Block], Array]:
             xp, (components, mean, spread) = rows.xp, self._placed(rows)
@@ -122,9 +122,10 @@ class PCA(Transformer):
             origin = xp.matmul(mean, U)  # Near the origin, centring afterwards saves a copy.
             return lambda block: rows.checked(xp.matmul(block.X, U) - origin)
 
-        return self._projecting(X, prepare, copies=self.__dict__.get("_is_off_centre_", 0))
+        self._require_fitted()
+        return self._transformed(X, prepare, *self._workspace(self._is_off_centre_), out=out)
 
-    def inverse_transform(self, X: Any) -> Array:
+    def inverse_transform(self, X: Any, *, out: Any = None) -> Array:
         """The points, of shape (m, n), that have the coordinates X of shape (m, n_components_)."""
 
         def prepare(rows: Rows) -> Callable[[Block], Array]:
@@ -132,7 +133,7 @@ class PCA(Transformer):
             back = components * spread[:, None]
             return lambda block: rows.checked(rows.xp.matmul(block.X, back) + mean)
 
-        return self._projecting(self._transformed_table(X), prepare, copies=2)
+        return self._map_rows(self._transformed_table(X), prepare, *self._workspace(2), out=out)
 
     def reconstruction_error(self, X: Any) -> Array:
         """Each row's squared distance from its projection on the components, of shape (m,)."""
@@ -147,20 +148,17 @@ class PCA(Transformer):
 
             return error
 
-        return self._projecting(X, prepare, copies=2)
+        self._require_fitted()
+        return self._map_rows(X, prepare, *self._workspace(2))
 
     def _placed(self, rows: Rows) -> list[Array]:
         fitted = self.components_, self.mean_, self._spread_
         return [rows.xp.cast(move(array, rows.xp), rows.dtype) for array in fitted]
 
-    def _projecting(
-        self, X: Any, prepare: Callable[[Rows], Callable[[Block], Array]], copies: int
-    ) -> Array:
-        self._require_fitted()
+    def _workspace(self, copies: int) -> tuple[int, int]:
+        """A row's temporary floats, with so many copies of it, and the fewest rows in a block."""
         k = self.n_components_
-        return self._map_rows(
-            X, prepare, copies * self.n_features_in_ + 2 * k, at_least=min(4 * k, 256)
-        )
+        return copies * self.n_features_in_ + 2 * k, min(4 * k, 256)
 
     def _output_names(self, inputs: list[str]) -> list[str]:
         return [f"pca{j}" for j in range(self.n_components_)]

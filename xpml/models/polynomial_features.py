@@ -1,18 +1,14 @@
 """All products of the features up to some degree."""
 
-import math
 from collections import Counter
-from collections.abc import Callable, Iterator
-from itertools import chain, combinations, combinations_with_replacement
+from collections.abc import Callable
 from typing import Any, Self
 
-from xpml.backend import Array, Namespace, move, namespace_of
+from xpml.backend import Array, namespace_of
 from xpml.base.transformer import Transformer
 from xpml.data import settings
 from xpml.data.rows import Block, Rows
-
-_MAX_DEGREE = 1000
-_MAX_OUTPUTS = 50_000_000
+from xpml.objectives.monomials import Monomials
 
 
 class PolynomialFeatures(Transformer):
@@ -34,7 +30,7 @@ class PolynomialFeatures(Transformer):
         [[2.0, 3.0, 4.0, 6.0, 9.0]]
     """
 
-    _anchor = "_bias_"
+    _anchor = "_one_"
     degree: int
     interaction_only: bool
     include_bias: bool
@@ -53,25 +49,15 @@ class PolynomialFeatures(Transformer):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the number of features of X, of shape (m, n). y and the weights change nothing."""
         with self._fitting(X, sample_weight) as rows:
-            xp, n, degree = rows.xp, rows.n_features, settings.integer("degree", self.degree)
-            self._is_distinct_ = settings.flag("interaction_only", self.interaction_only)
-            biases = int(settings.flag("include_bias", self.include_bias))
-            if degree > _MAX_DEGREE:
-                raise ValueError(f"degree must be at most {_MAX_DEGREE}, not {degree}.")
-            counts = [
-                math.comb(n if self._is_distinct_ else n + d - 1, d) for d in range(1, degree + 1)
-            ]
-            self.n_output_features_ = biases + sum(counts)
-            if self.n_output_features_ > _MAX_OUTPUTS:
-                raise ValueError(
-                    f"degree={degree} of {n:,} features gives about "
-                    f"1e{math.log10(self.n_output_features_):.0f} columns of 8 bytes a row, above "
-                    f"the memory limit of {_MAX_OUTPUTS:,}: lower the degree, reduce the features "
-                    "with PCA first, or use a neural network."
-                )
+            self._monomials_ = Monomials(
+                rows.n_features,
+                settings.integer("degree", self.degree),
+                settings.flag("interaction_only", self.interaction_only),
+                settings.flag("include_bias", self.include_bias),
+            )
             rows.locate_missing()
-            self._bias_ = xp.ones((1, biases), dtype=rows.dtype)
-            self._factors_ = list(_factors(xp, n, [c for c in counts[1:] if c], self._is_distinct_))
+            self.n_output_features_ = self._monomials_.count
+            self._one_ = rows.xp.ones(1, dtype=rows.dtype)
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -81,57 +67,27 @@ class PolynomialFeatures(Transformer):
         self._matching_table(X)
         return self
 
-    def transform(self, X: Any) -> Array:
-        """The products for X of shape (m, n), as (m, n_output_features_)."""
+    def transform(self, X: Any, *, out: Any = None) -> Array:
+        """The products for X of shape (m, n), as (m, n_output_features_); in `out` if given."""
 
         def prepare(rows: Rows) -> Callable[[Block], Array]:
-            xp = rows.xp
-            factors, bias = move(self._factors_, xp), xp.cast(move(self._bias_, xp), rows.dtype)
-
-            def products(block: Block) -> Array:
-                # On the transpose, each product is one long run of memory.
-                terms = [features := xp.take(block.X.T, xp.arange(rows.n_features), axis=0)]
-                for firsts, rests in factors:
-                    terms.append(xp.take(features, firsts, axis=0))
-                    terms[-1] *= xp.take(terms[-2], rests, axis=0)
-                ones = xp.broadcast_to(bias.T, (bias.shape[1], features.shape[1]))
-                return rows.checked(xp.concat([ones, *terms]).T)
-
-            return products
+            products = self._monomials_.formula(rows.xp)
+            return lambda block: rows.checked(products(block.X))
 
         self._require_fitted()
-        return self._map_rows(X, prepare, scratch=3 * self.n_output_features_)
+        return self._transformed(X, prepare, 3 * self.n_output_features_, out=out)
 
     @property
     def powers_(self) -> Array:
         """The exponent of each feature in each output, (n_output_features_, n)."""
-        xp, n = namespace_of(self._bias_), self.n_features_in_
+        xp, n = namespace_of(self._one_), self.n_features_in_
         xp.require_memory(16 * n * self.n_output_features_, "powers_", "use get_feature_names_out")
         with xp.active():
-            return xp.asarray(
-                [[term[j] for j in range(n)] for term in self._terms()], dtype=xp.int64
-            )
-
-    def _terms(self) -> Iterator[Counter[int]]:
-        choose = combinations if self._is_distinct_ else combinations_with_replacement
-        degrees = range(1 - self._bias_.shape[1], len(self._factors_) + 2)
-        return map(Counter, chain(*(choose(range(self.n_features_in_), d) for d in degrees)))
+            powers = [[term[j] for j in range(n)] for term in self._monomials_.powers()]
+            return xp.asarray(powers, dtype=xp.int64)
 
     def _output_names(self, inputs: list[str]) -> list[str]:
         def name(term: Counter[int]) -> str:
             return " ".join(inputs[j] + f"^{power}" * (power > 1) for j, power in term.items())
 
-        return [name(term) or "1" for term in self._terms()]
-
-
-def _factors(xp: Namespace, n: int, counts: list[int], is_distinct: bool) -> Iterator[list[Array]]:
-    """For each degree from 2: each term's first feature, and the term of one less that it times."""
-    features = firsts = xp.arange(n)
-    for count in counts:
-        # Feature j multiplies every term of the last degree that starts at j or later.
-        sizes = firsts.shape[0] - xp.searchsorted(
-            firsts, features, side="right" if is_distinct else "left"
-        )
-        ends, places, before = xp.cumulative_sum(sizes), xp.arange(count), firsts.shape[0]
-        firsts = xp.searchsorted(ends, places, side="right")
-        yield [firsts, before - (xp.take(ends, firsts) - places)]
+        return [name(term) or "1" for term in self._monomials_.powers()]

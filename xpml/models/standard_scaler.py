@@ -1,6 +1,7 @@
 """Scaling each column to mean 0 and variance 1."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 from xpml.backend import Array, Namespace, elementwise, move
@@ -85,23 +86,21 @@ class StandardScaler(Transformer):
         self.scale_ = xp.cast(xp.where(varies, xp.sqrt(variance), 1.0), rows.dtype)
         self.n_samples_seen_, self._summary_ = summary.weight, summary
 
-    def transform(self, X: Any) -> Array:
-        """The standardised X, of the same shape."""
-        return self._applied(_scaled, X)
-
-    def inverse_transform(self, X: Any) -> Array:
-        """Standardised rows in their original units."""
-        return self._applied(_unscaled, self._transformed_table(X))
-
-    def _applied(self, formula: Callable[..., Array], X: Any) -> Array:
-        def prepare(rows: Rows) -> Callable[[Block], Array]:
-            xp = rows.xp
-            mean, scale = (xp.cast(move(v, xp), rows.dtype) for v in (self.mean_, self.scale_))
-            mean = mean if self.with_mean else xp.zeros_like(mean)
-            return lambda block: rows.checked(formula(xp, block.X, mean, scale))
-
+    def transform(self, X: Any, *, out: Any = None) -> Array:
+        """The standardised X, of the same shape; in `out` if given."""
         self._require_fitted()
-        return self._map_rows(X, prepare, scratch=self.n_features_in_)
+        return self._transformed(X, partial(self._placed, _scaled), self.n_features_in_, out=out)
+
+    def inverse_transform(self, X: Any, *, out: Any = None) -> Array:
+        """Standardised rows in their original units; in `out` if given."""
+        table = self._transformed_table(X)
+        return self._map_rows(table, partial(self._placed, _unscaled), self.n_features_in_, out=out)
+
+    def _placed(self, formula: Callable[..., Array], rows: Rows) -> Callable[[Block], Array]:
+        xp = rows.xp
+        mean, scale = (xp.cast(move(v, xp), rows.dtype) for v in (self.mean_, self.scale_))
+        mean = mean if self.with_mean else xp.zeros_like(mean)
+        return lambda block: rows.checked(formula(xp, block.X, mean, scale))
 
     def _output_names(self, inputs: list[str]) -> list[str]:
         return inputs

@@ -47,7 +47,11 @@ class Curvature(Geometry):
         limit: float = math.inf,
         is_last: bool = True,
     ) -> None:
-        super().__init__(_floors(objective))
+        floors = _floors(objective)
+        self._separated = 1e5 * floors[0]  # Less than one misclassified row would cost.
+        if objective.loss is not SQUARED and monitor.tol:
+            floors = [floor * min(monitor.tol / 1e-8, 1) for floor in floors]
+        super().__init__(floors)
         self.limit, self._is_last = limit, is_last
         self.objective, self.rows, self.xp = objective, objective.rows, objective.rows.xp
         self.is_singular = False
@@ -160,8 +164,7 @@ class Curvature(Geometry):
         start, its_cost, steps = self._tails.get(i, (x[i, :], cost, 0))
         if its_cost - cost > 10 * self._monitor.tol * cost:
             start, its_cost, steps = x[i, :], cost, 0
-        is_separated = cost < 1e5 * self.floors[i]  # Less than one misclassified row would cost.
-        is_endless = is_separated or steps == _TAIL_STEPS
+        is_endless = cost < self._separated or steps == _TAIL_STEPS
         self.is_unbounded |= is_endless
         if steps or not is_local:
             self._tails[i] = start, its_cost, steps + 1

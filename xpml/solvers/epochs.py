@@ -17,6 +17,7 @@ _GATHER_BYTES = 8 << 20
 _MOST_GATHERED_BATCHES = 12
 _MASK_BANK_VALUES = 1 << 20
 _THREADED_FLOPS = 4e6
+_ONE_BATCH_ROWS = 32
 
 
 class Epochs:
@@ -51,6 +52,7 @@ class Epochs:
         self._counted = rows.counted
         self.n_rows: int = rows.n_rows if self._counted is None else self._counted.shape[0]
         automatic = min(max(self.n_rows // 16, 16), largest_batch)
+        automatic = self.n_rows if self.n_rows <= _ONE_BATCH_ROWS else automatic
         self.batch_size = min(descent.batch_size or automatic, self.n_rows)
         self.n_steps = math.ceil(self.n_rows / self.batch_size)
         batch_bytes = self.batch_size * sum(self.network.sizes) * xp.itemsize(rows.dtype)

@@ -29,6 +29,12 @@ class Factored:
         root = self._compressed(xp, [self.weight**0.5 * self.mean[None, :], self.root])
         return Factored(self.weight, xp.zeros_like(self.mean), root, self.rounding)
 
+    def penalised(self, l2: float) -> "Factored":
+        """The features' summary with λ added to the diagonal of the scatter."""
+        xp, n = namespace_of(self.mean), self.rounding.shape[0]
+        root = self._compressed(xp, [self.root, l2**0.5 * xp.eye(n, dtype=xp.wide)])
+        return Factored(self.weight, self.mean, root, self.rounding)
+
     def square_root(self) -> Array:
         """The root with as many rows as features, by adding rows of zeros."""
         xp, missing = namespace_of(self.mean), self.rounding.shape[0] - self.root.shape[0]

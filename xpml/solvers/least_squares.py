@@ -92,7 +92,7 @@ def _by_normal_equations(xp: Namespace, summary: Moments, l2: float) -> Solution
 
 
 def _by_svd(xp: Namespace, summary: Factored, l2: float) -> Solution:
-    left, sizes, basis = spectrum(summary, l2 > 0)
+    left, sizes, basis, *_ = spectrum(summary, l2 > 0)
     rank = sizes.shape[0]
     if l2 and rank:
         # QR of the stacked problem, with its heaviest rows first, copes with any mix of units.

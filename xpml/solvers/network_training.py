@@ -116,7 +116,7 @@ def automatic_rate(epochs: Epochs) -> float:
     """A learning rate for standardised data."""
     sizes, updater = epochs.network.sizes, epochs.updater
     widest = max(sizes[:-1])
-    noise = min(epochs.batch_size / 64, 1.0)
+    noise = min((epochs.batch_size if epochs.n_steps > 1 else epochs.rows.count) / 64, 1.0)
     if updater.solver == "adam":
         return min(0.02, 0.25 / widest**0.5) / max(len(sizes) - 2, 1) * noise**0.25
     return min(1.0, 20 / widest**0.5) * (1 - updater.momentum) * noise

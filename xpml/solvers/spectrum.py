@@ -16,6 +16,9 @@ class Spectrum(NamedTuple):
     left: Array
     sizes: Array
     basis: Array  # Its columns are orthogonal, in the user's units, to the null space.
+    null: Array  # Its rows span the null space, on columns divided by `scale`.
+    scale: Array
+    blur: float  # An entry of `null` that is smaller than this is rounding.
 
 
 def spectrum(summary: Factored, is_penalised: bool = False) -> Spectrum:
@@ -36,14 +39,13 @@ def spectrum(summary: Factored, is_penalised: bool = False) -> Spectrum:
     floor = xp.maximum(xp.linalg.vector_norm(right * noise, axis=1), _RANK_CUTOFF * sizes[0])
     kept, dropped = xp.nonzero(sizes > floor)[0], xp.nonzero(sizes <= floor)[0]
     basis = xp.take(right, kept, axis=0).T
+    null, blur = xp.take(right, dropped, axis=0), 0.0
     if kept.shape[0] and dropped.shape[0]:
-        null = xp.take(right, dropped, axis=0)
-        blur = (xp.max(xp.take(sizes, dropped)) + n * xp.eps(xp.wide)) / xp.min(
-            xp.take(sizes, kept)
-        )
-        basis = _least_norm(xp, basis, null, scale, min(8 * float(blur), 1e-5))
+        largest_dropped = xp.max(xp.take(sizes, dropped)) + n * xp.eps(xp.wide)
+        blur = min(8 * float(largest_dropped / xp.min(xp.take(sizes, kept))), 1e-5)
+        basis = _least_norm(xp, basis, null, scale, blur)
     basis = basis * (varies / scale)[:, None]
-    return Spectrum(xp.take(left, kept, axis=1), xp.take(sizes, kept), basis)
+    return Spectrum(xp.take(left, kept, axis=1), xp.take(sizes, kept), basis, null, scale, blur)
 
 
 def _least_norm(xp: Namespace, basis: Array, null: Array, scale: Array, blur: float) -> Array:
@@ -72,7 +74,7 @@ def rank(rows: Rows, intercept: bool) -> int:
 
 def without_null_part(summary: Factored, found: Spectrum, theta: Array) -> Array:
     """The θ of least ‖θ'‖ among those that give the same logits on the summarised rows."""
-    xp, (left, sizes, basis) = namespace_of(theta), found
+    xp, (left, sizes, basis, *_) = namespace_of(theta), found
     if sizes.shape[0] == basis.shape[0]:
         return theta
     image = xp.matmul(left.T, xp.matmul(summary.square_root(), theta[1:, :]))

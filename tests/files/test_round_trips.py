@@ -1,0 +1,192 @@
+"""What is saved comes back whole, and a save that fails harms nothing."""
+
+import datetime
+import enum
+import io
+import json
+import os
+import signal
+import subprocess
+import sys
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.pipeline import make_pipeline
+
+import xpml
+from tests.backends import assert_close, assert_near
+from tests.estimators import every_estimator, fitted_arrays
+from tests.files.specimens import CODES, SPECIMENS, X, Y, continued, predictions
+
+HERE = Path(__file__).parent
+
+
+def reloaded(model):
+    xpml.save(model, stream := io.BytesIO())
+    return xpml.load(stream)
+
+
+@every_estimator
+def test_a_model_from_any_backend_loads_as_numpy(xp, subject, tmp_path):
+    X, y = subject.data()
+    model = subject().fit(xp(X), y)
+    model.save(tmp_path / "model")
+    loaded = xpml.load(str(tmp_path / "model"))
+    assert loaded.get_params() == model.get_params()
+    assert vars(loaded).keys() == vars(model).keys()
+    assert {type(array) for array in fitted_arrays(loaded)} == {np.ndarray}
+    assert_near(subject.answer(loaded, X), subject.answer(model, X), 1e-12)
+    assert os.listdir(tmp_path) == ["model"]
+
+
+@pytest.mark.parametrize("name", SPECIMENS)
+def test_training_goes_on_as_if_never_saved(name):
+    model = SPECIMENS[name]()
+    loaded = reloaded(model)
+    assert_near(predictions(loaded), predictions(model), 1e-14)
+    assert_near(predictions(continued(loaded)), predictions(continued(model)), 1e-12)
+
+
+@pytest.mark.parametrize(
+    "path", sorted(HERE.glob("v*/*.npz")), ids=lambda p: f"{p.parent.name}-{p.stem}"
+)
+def test_files_of_every_released_version_still_open(path):
+    recorded = json.loads((path.parent / "predictions.json").read_text())[path.stem]
+    model = xpml.load(path)
+    assert_close(predictions(model), np.array(recorded), rtol=1e-9, atol=1e-12)
+    assert np.isfinite(predictions(continued(model))).all()
+
+
+def test_every_model_has_a_permanent_file():
+    saved = {type(xpml.load(path)) for path in HERE.glob("v1/*.npz")}
+    assert saved - {list} == {kind for kind in vars(xpml).values() if hasattr(kind, "fit")}
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [
+        np.array([-5, 10, 42], np.int8),
+        np.array([1.0, 2.0, 3.0], np.float32),
+        np.array(["=1+1", "__import__('os')", "é\n" * 200], object),
+        np.array(["a", "b", "c"], np.dtypes.StringDType()),
+        np.array([b"a", b"b", b"\xff"], object),
+        np.array([-(2**80), 0, 2**80]),
+        np.array([Decimal("0.1"), Decimal(2), Decimal(3)]),
+        np.array(["2020-01", "2020-02", "2021-01"], "M8[ns]"),
+        np.array([datetime.datetime(2020, 1, d, tzinfo=datetime.UTC) for d in (1, 2, 3)]),
+    ],
+    ids=lambda classes: f"{classes.dtype}-{type(classes[0]).__name__}",
+)
+def test_labels_come_back_as_they_were(classes):
+    model = xpml.LogisticRegression(class_weight={classes[0]: 2}).fit(X, classes[CODES])
+    loaded = reloaded(model)
+    assert loaded.classes_.tolist() == model.classes_.tolist()
+    assert loaded.predict(X).tolist() == model.predict(X).tolist()
+    assert loaded.class_weight == model.class_weight
+
+
+def test_names_and_the_choice_of_output_are_kept():
+    loaded = reloaded(SPECIMENS["scaler"]())
+    backwards = pd.DataFrame(X[:, ::-1], columns=["$d$", "b c", "âge"])
+    scaled = loaded.transform(backwards)
+    assert list(scaled.columns) == ["âge", "b c", "$d$"]
+    assert_near(scaled.to_numpy(), (X - X.mean(0)) / X.std(0), 1e-12)
+
+
+def test_a_chain_loads_as_a_list_even_of_one():
+    pipeline = make_pipeline(xpml.StandardScaler(), xpml.LogisticRegression()).fit(X, CODES)
+    assert_close(make_pipeline(*reloaded(list(pipeline))).predict(X), pipeline.predict(X))
+    assert [type(step) for step in reloaded([pipeline[0]])] == [xpml.StandardScaler]
+
+
+def test_code_and_generators_among_the_settings_are_left_behind():
+    rng = np.random.default_rng(0)
+    model = xpml.LogisticRegression(callback=lambda _: False, random_state=rng).fit(X, CODES)
+    state = rng.bit_generator.state
+    loaded = reloaded(model)
+    assert (loaded.callback, type(loaded.random_state)) == (None, int)
+    assert rng.bit_generator.state == state
+
+
+@pytest.mark.parametrize("threshold", [-np.inf, np.float32(-3), -3])
+def test_a_threshold_set_by_hand_is_kept(threshold):
+    detector = xpml.GaussianAnomalyDetector().fit(X)
+    detector.threshold_ = threshold
+    assert reloaded(detector).threshold_ == threshold
+
+
+class Level(enum.StrEnum):
+    LOW = "low"
+
+
+class Ridge(xpml.LinearRegression):
+    pass
+
+
+def spoilt():
+    model = xpml.LinearRegression().fit(X, Y)
+    model.coef_ = model.coef_[:, :2]
+    return model
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (xpml.PCA, "not fitted"),
+        (lambda: Ridge().fit(X, Y), "subclass"),
+        (lambda: [xpml.PCA().fit(X), "passthrough"], "only xpml's own models"),
+        (list, "non-empty list"),
+        (lambda: xpml.PCA().fit(X).set_params(ddof=Level.LOW), "ddof is of type Level"),
+        (spoilt, r"changed after its fit.*coef_ should be of shape \(2, 3\)"),
+    ],
+)
+def test_what_cannot_be_saved_leaves_the_old_file(make, message, tmp_path):
+    (path := tmp_path / "model.npz").write_bytes(b"old")
+    with pytest.raises((TypeError, ValueError), match=message):
+        xpml.save(make(), path)
+    assert path.read_bytes() == b"old"
+
+
+def test_a_full_disk_leaves_the_old_file_and_no_other(tmp_path, monkeypatch):
+    def fail(_):
+        raise OSError("No space left on device")
+
+    (path := tmp_path / "model.npz").write_bytes(b"old")
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(OSError, match="No space"):
+        SPECIMENS["pca"]().save(path)
+    assert (os.listdir(tmp_path), path.read_bytes()) == (["model.npz"], b"old")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+def test_a_save_that_is_killed_leaves_the_old_file(tmp_path):
+    (path := tmp_path / "model.npz").write_bytes(b"old")
+    script = (
+        "import os, sys, xpml, zipfile\n"
+        "zipfile.ZipFile.close = lambda _: os.kill(os.getpid(), 9)\n"
+        "xpml.PCA().fit([[0], [1]]).save(sys.argv[1])"
+    )
+    killed = subprocess.run([sys.executable, "-c", script, path], cwd=HERE.parents[1])
+    assert (killed.returncode, path.read_bytes()) == (-signal.SIGKILL, b"old")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX links and modes")
+def test_a_private_file_stays_private_and_a_link_stays_a_link(tmp_path):
+    (path := tmp_path / "model.npz").touch(0o600)
+    (link := tmp_path / "latest").symlink_to(path)
+    SPECIMENS["pca"]().save(link)
+    assert link.is_symlink()
+    assert path.stat().st_mode & 0o777 == 0o600
+    assert xpml.load(path).n_components_ == 2
+
+
+def test_a_path_that_cannot_be_a_model_file(tmp_path):
+    with pytest.raises(ValueError, match="is a folder"):
+        SPECIMENS["pca"]().save(tmp_path)
+    with pytest.raises(FileNotFoundError, match="folder does not exist"):
+        SPECIMENS["pca"]().save(tmp_path / "absent" / "model.npz")
+    with pytest.raises(FileNotFoundError):
+        xpml.load(tmp_path / "absent.npz")

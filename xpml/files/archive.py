@@ -1,0 +1,74 @@
+"""The container of a model file: an uncompressed `.npz`, written atomically and read warily."""
+
+import math
+import os
+import secrets
+import shutil
+import zipfile
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from xpml.backend import Array
+
+_READ_BYTES = 1 << 20
+_LAST_CODE_POINT = 0x10FFFF
+
+
+def write_arrays(path: Any, arrays: dict[str, Array]) -> None:
+    """Write to a binary stream, or replace the file at `path` in one step."""
+    if hasattr(path, "write"):
+        np.savez(path, allow_pickle=False, **arrays)
+        return
+    target = Path(os.path.realpath(path))  # So that a link keeps pointing at the model.
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save to {path}, because its folder does not exist.")
+    if target.exists() and not target.is_file():
+        raise ValueError(f"Cannot save to {path}, which is a folder or a device: name a file.")
+    draft = target.with_name(f".xpml-{secrets.token_hex(8)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            np.savez(file, allow_pickle=False, **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read_arrays(file: IO[bytes], required: str) -> dict[str, Array]:
+    """All the arrays, if one is called `required`. They take no more memory than the file."""
+    size = file.seek(0, os.SEEK_END)
+    with zipfile.ZipFile(file) as archive:
+        members = archive.infolist()
+        if f"{required}.npy" not in archive.namelist():
+            raise ValueError(f"it has no {required}")
+        if any(member.compress_type != zipfile.ZIP_STORED for member in members):
+            raise ValueError("it is compressed, which model files are not")
+        if sum(member.file_size for member in members) > size:
+            raise ValueError("it claims to hold more bytes than it has")
+        return {member.filename.removesuffix(".npy"): _array(archive, member) for member in members}
+
+
+def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> Array:
+    # `np.load` allocates whatever a header claims, before it reads anything.
+    with archive.open(member) as stream:
+        if np.lib.format.read_magic(stream) != (1, 0):
+            raise ValueError(f"{member.filename} is not in version 1.0 of the .npy format")
+        shape, is_fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+        if dtype.kind not in "biufUSMm" or not dtype.itemsize:
+            raise ValueError(f"{member.filename} has dtype {dtype}, not numbers, text or dates")
+        nbytes = member.file_size - stream.tell()
+        if math.prod(shape) * dtype.itemsize != nbytes:
+            raise ValueError(f"{member.filename} claims the shape {shape} but has {nbytes} bytes")
+        raw = np.empty(nbytes, np.uint8)
+        for start in range(0, nbytes, _READ_BYTES):
+            raw[start : start + _READ_BYTES].data[:] = stream.read(_READ_BYTES)
+    array = raw.view(dtype).reshape(shape, order="F" if is_fortran else "C")
+    array = array.astype(dtype.newbyteorder("="), copy=False)
+    if dtype.kind == "U" and array.ravel().view(np.uint32).max(initial=0) > _LAST_CODE_POINT:
+        raise ValueError(f"{member.filename} holds text that is not Unicode")
+    return array

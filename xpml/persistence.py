@@ -1,0 +1,89 @@
+"""Saving chains of models, and loading any model file."""
+
+import os
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import Any
+
+from xpml.base.estimator import Estimator
+from xpml.base.transformer import Transformer
+from xpml.files import Contents, read_models, write_models
+from xpml.models.anomaly_detector import GaussianAnomalyDetector
+from xpml.models.collaborative_filter import CollaborativeFilter
+from xpml.models.linear_regression import LinearRegression
+from xpml.models.logistic_regression import LogisticRegression
+from xpml.models.mlp_classifier import MLPClassifier
+from xpml.models.mlp_regressor import MLPRegressor
+from xpml.models.pca import PCA
+from xpml.models.polynomial_features import PolynomialFeatures
+from xpml.models.standard_scaler import StandardScaler
+
+_CLASSES: dict[str, type[Estimator]] = {
+    kind.__name__: kind
+    for kind in (
+        CollaborativeFilter,
+        GaussianAnomalyDetector,
+        LinearRegression,
+        LogisticRegression,
+        MLPClassifier,
+        MLPRegressor,
+        PCA,
+        PolynomialFeatures,
+        StandardScaler,
+    )
+}
+
+
+def save(models: Estimator | Sequence[Estimator], path: Any) -> None:
+    """Write one fitted model, or a list of them, to a path or a binary stream.
+
+    An existing file is replaced only once the new one is complete.
+
+    >>> import xpml
+    >>> X, y = [[1], [2], [3]], [1, 4, 9]
+    >>> squares = xpml.PolynomialFeatures(2).fit(X)
+    >>> xpml.save([squares, xpml.LinearRegression().fit(squares.transform(X), y)], "chain.npz")
+    >>> xpml.load("chain.npz")
+    [PolynomialFeatures(), LinearRegression()]
+    """
+    if isinstance(models, Estimator):
+        models.save(path)
+        return
+    if not isinstance(models, list | tuple) or not models:
+        raise TypeError(
+            f"save takes a model or a non-empty list of them, then a path; not {models!r:.80}. "
+            "For a Pipeline, pass list(pipeline)."
+        )
+    if foreign := [step for step in models if not isinstance(step, Estimator)]:
+        raise TypeError(f"A model file holds only xpml's own models, not {foreign[0]!r:.80}.")
+    write_models(path, [step._contents() for step in models], is_chain=True)
+
+
+def load(path: Any) -> Any:
+    """The model, or the list of models, in a file or a binary stream. Its arrays are NumPy's.
+
+    No code is run, and a file that is damaged, foreign or too new is a `ValueError`.
+
+    >>> import xpml
+    >>> xpml.LinearRegression().fit([[0], [1]], [1, 3]).save("line.npz")
+    >>> xpml.load("line.npz").predict([[2]]).round(6).tolist()
+    [5.0]
+    """
+    is_stream = hasattr(path, "read")
+    with nullcontext(path) if is_stream else open(os.fspath(path), "rb") as file:
+        try:
+            contents, is_chain = read_models(file)
+            models = [_built(model) for model in contents]
+        except MemoryError:
+            raise
+        except Exception as error:  # Damaged bytes make zipfile and NumPy raise almost anything.
+            name = "The stream" if is_stream else os.fsdecode(path)
+            cause = error if type(error) is ValueError else f"it is damaged or foreign ({error})"
+            raise ValueError(f"{name} cannot be loaded as an xpml model: {cause}.") from error
+    return models if is_chain else models[0]
+
+
+def _built(contents: Contents) -> Estimator:
+    model = _CLASSES[contents.kind]().set_params(**contents.params)
+    vars(model).update(contents.state)
+    return model.set_output(transform=contents.output) if isinstance(model, Transformer) else model
