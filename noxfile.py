@@ -56,6 +56,13 @@ def test(session: nox.Session) -> None:
     pytest(session)
 
 
+@nox.session
+def torch(session: nox.Session) -> None:
+    """The tests on PyTorch's tensors, which take the portable path."""
+    install(session, "test", "torch")
+    pytest(session, "--backend", "torch", "-m", "not gpu")
+
+
 @nox.session(python=PYTHONS[0])
 def oldest(session: nox.Session) -> None:
     """The tests with each dependency at the lowest version that pyproject.toml admits."""

@@ -10,6 +10,7 @@ import pytest
 from xpml.backend.selection import gpu_problem
 
 NAMES = ["numpy", "strict", "cupy"]
+ON_REQUEST = ["torch"]
 
 
 def require_gpu():
@@ -39,6 +40,10 @@ class Backend:
             import cupy
 
             return cupy.asarray(data)
+        if self.name == "torch":
+            import torch
+
+            return torch.from_numpy(data.copy())
         data = data.view()
         data.flags.writeable = False
         if self.name == "strict":

@@ -5,7 +5,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.backends import NAMES, Backend, require_gpu
+from tests.backends import NAMES, ON_REQUEST, Backend, require_gpu
 from xpml.data.rows import Rows
 
 os.environ.setdefault("MPLBACKEND", "agg")
@@ -22,7 +22,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--backend", action="append", choices=NAMES, help="test only this backend (repeatable)"
+        "--backend", action="append", choices=NAMES + ON_REQUEST, help="test only this backend (repeatable)"
     )
 
 

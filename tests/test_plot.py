@@ -60,6 +60,14 @@ def test_names_and_labels_stay_text_and_follow_the_frame(frame, ax):
     assert_close(pipeline.decision_function(outline(ax, 0)[:, ::-1]), 0.0, atol=1e-9)
 
 
+def test_thinning_keeps_every_class(ax):
+    y = np.arange(60_000) % 2
+    X = datasets.correlated(len(y), 2) + 3 * y[:, None]
+    plot.decision_boundary(xpml.LogisticRegression().fit(X, y), X, y, ax)
+    dots = [part for part in ax.collections if not hasattr(part, "filled")]
+    assert [len(part.get_offsets()) for part in dots] == [15_000, 15_000]
+
+
 def test_explained_variance(xp, ax):
     plot.explained_variance(xpml.PCA().fit(xp([[3.0, 0], [-3, 0], [0, 1], [0, -1]])), ax)
     assert [bar.get_height() for bar in ax.patches] == pytest.approx([90, 10])

@@ -11,8 +11,10 @@ from functools import partial
 from typing import NamedTuple
 
 from xpml.backend import Array, Namespace, namespace_of
+from xpml.backend.matrices import by_column
 from xpml.data.arrays import is_single
-from xpml.data.rows import Block, Rows
+from xpml.data.blocks import Block
+from xpml.data.rows import Rows
 
 #: The ratio of extreme eigenvalues, on scaled columns, up to which each float's products serve.
 SINGLE_CONDITION = 3e3
@@ -28,7 +30,8 @@ class Impression(NamedTuple):
 
     median: Array
     spread: Array
-    ranked: Array  # The sample, with each column sorted.
+    quartile_gap: Array
+    is_whole: Array  # Whether all its values are integers.
 
     def offset(self, xp: Namespace, tolerance: float) -> Array | None:
         """The median, if any column's lies further than `tolerance` spreads from zero."""
@@ -39,15 +42,22 @@ def impression(rows: Rows) -> Impression:
     """A quick look at where the columns lie."""
     xp = rows.xp
     exact = rows if rows.dtype == xp.wide else rows.but(dtype=xp.wide)
-    ranked = xp.sort(
-        exact.probe(min(_PROBE_ROWS, max(_PROBE_VALUES // rows.n_features, 15))).X,
-        axis=0,
-        stable=False,
-    )
-    count = ranked.shape[0]
-    tail = (count + 16) // 20
-    # The middle 90% of a normal sample spans 3.3 standard deviations.
-    return Impression(ranked[count // 2, :], (ranked[-1 - tail, :] - ranked[tail, :]) / 3.3, ranked)
+    probe = exact.probe(min(_PROBE_ROWS, max(_PROBE_VALUES // rows.row_size, 15))).X
+
+    def describe(X: Array) -> list[Array]:
+        ranked, count = xp.sort(X, axis=0, stable=False), X.shape[0]
+        tail, quarter = (count + 16) // 20, count // 4
+        # The middle 90% of a normal sample spans 3.3 standard deviations.
+        spread = (ranked[-1 - tail, :] - ranked[tail, :]) / 3.3
+        is_whole = xp.all(ranked == xp.floor(ranked), axis=0)
+        return [
+            ranked[count // 2, :],
+            spread,
+            ranked[-1 - quarter, :] - ranked[quarter, :],
+            is_whole,
+        ]
+
+    return Impression(*by_column(describe, probe))
 
 
 @dataclass(frozen=True)
@@ -156,7 +166,7 @@ def _rounding(rows: Rows, seen: Impression, size: Array) -> Array:
         return xp.eps(xp.wide) / 2 * size
     # A wild row is rounded coarsely, but that says nothing about the other rows.
     size = xp.minimum(size, 30 * (xp.abs(seen.median) + seen.spread))
-    is_exact = xp.all(seen.ranked == xp.floor(seen.ranked), axis=0) & (size < 2**24)
+    is_exact = seen.is_whole & (size < 2**24)
     return xp.where(is_exact, 0.0, xp.eps(xp.float32) / 2 * size)
 
 
@@ -182,7 +192,7 @@ def _moments_about(rows: Rows, diagonal: bool) -> tuple[Array, Array]:
     if rows.y is not None:
         rows, level = centred_targets(rows)
     # A block's n × n product must be merged, so it should have many more rows than that.
-    copies = n if diagonal or rows.weight is not None or rows.dtype != xp.wide else 0
+    copies = rows.row_size if diagonal or rows.weight is not None or rows.dtype != xp.wide else 0
     at_least = 1 if diagonal else min(max(8 * n, (1 << 20) // n), max(rows.n_rows // 32, 1024))
     sums = rows.sum(partial(_block_sums, xp, diagonal), scratch=copies, at_least=at_least)
     offset = sums[0] / weight

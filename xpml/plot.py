@@ -43,7 +43,7 @@ def loss_curve(model: Any, ax: Any = None, *, label: str | None = None) -> Any:
             "step, such as with solver='gd'."
         )
     ax = _axes(ax)
-    held_out = getattr(model, "validation_curve_", [])
+    held_out = getattr(_last_step(model), "validation_curve_", [])
     steps, marker = np.arange(1, len(costs) + 1), "o" if len(costs) <= 30 else None
     [line] = ax.plot(steps, costs, marker=marker, markersize=4)
     line.set_label(_literal(label) if label else "training" if held_out else None)
@@ -74,14 +74,18 @@ def decision_boundary(model: Any, X: Any, y: Any = None, ax: Any = None) -> Any:
         raise ValueError(f"decision_boundary tells at most {_MOST_CLASSES} classes apart.")
     points, names = _two_columns(X)
     xs, ys, grid = _grid(points)
-    scores = move(model.predict_proba(frame_like(X, grid)), HOST).T.reshape(-1, _GRID, _GRID)
-    logs = np.log(np.maximum(scores, 1e-300))
+    if hasattr(model, "predict_proba"):
+        chances = model.predict_proba(frame_like(X, grid)).T
+    else:
+        chances = model.predict(frame_like(X, grid)) == classes[:, None]
+    logs = np.log(np.maximum(chances, 1e-300)).reshape(-1, _GRID, _GRID)
+    logs -= 1e-9 * np.arange(len(classes))[:, None, None]  # A tie goes to the first class.
     codes = None
     if y is not None:
         codes = read_labels(y, HOST).recoded(classes).codes
         require_rows(codes, "y", len(points))
 
-    ax, colours, shown = _axes(ax), _colours(len(classes)), _some_rows(points)
+    ax, colours = _axes(ax), _colours(len(classes))
     for code, (label, colour) in enumerate(zip(items(classes), colours, strict=True)):
         # The margin over the best other class is smooth, so its zero line has no steps.
         margin = logs[code] - np.delete(logs, code, axis=0).max(axis=0)
@@ -89,10 +93,15 @@ def decision_boundary(model: Any, X: Any, y: Any = None, ax: Any = None) -> Any:
             ax.contourf(xs, ys, margin, [0, np.inf], colors=[colour], alpha=0.2)
         if margin.min() < 0 < margin.max():
             ax.contour(xs, ys, margin, [0], colors="0.25", linewidths=1)
-        rows = shown[:0] if codes is None else shown[codes[shown] == code]
-        _dots(ax, points[rows], len(shown), colour, _literal(str(label)))
+        _dots(
+            ax,
+            points[:0] if codes is None else points[codes == code],
+            len(points),
+            colour,
+            _literal(str(label)),
+        )
     if codes is None:
-        _dots(ax, points[shown], len(shown), "0.4", None)
+        _dots(ax, points, len(points), "0.4", None)
     ax.legend(loc="best", ncols=math.ceil(len(classes) / 10))
     return _labelled(ax, names)
 
@@ -181,8 +190,8 @@ def density_contours(detector: Any, X: Any, ax: Any = None) -> Any:
     points, names = _two_columns(X)
     xs, ys, grid = _grid(points)
     density = detector.score_samples(frame_like(X, grid)).reshape(_GRID, _GRID)
-    is_anomaly = move(detector.is_anomaly(X), HOST)
-    normal, odd = (rows[_some_rows(rows)] for rows in (points[~is_anomaly], points[is_anomaly]))
+    is_anomaly = move(detector.predict(X), HOST) < 0
+    normal, odd = points[~is_anomaly], points[is_anomaly]
 
     ax = _axes(ax)
     levels = density.max() - np.arange(8, 0, -1) ** 2 / 2  # At 8, 7, ... 1 deviations.
@@ -204,7 +213,12 @@ def _axes(ax: Any) -> Any:
     return optional("matplotlib.pyplot", "plot", "xpml.plot").subplots(layout="constrained")[1]
 
 
+def _last_step(model: Any) -> Any:
+    return model[-1] if hasattr(model, "steps") else model
+
+
 def _fitted(model: Any, attribute: str) -> Any:
+    model = _last_step(model)
     if hasattr(model, "_require_fitted"):
         model._require_fitted()
     if not hasattr(model, attribute):
@@ -236,12 +250,8 @@ def _grid(points: Array) -> tuple[Array, Array, Array]:
     return xs, ys, np.stack(np.meshgrid(xs, ys), axis=-1).reshape(-1, 2)
 
 
-def _some_rows(points: Array) -> Array:
-    """The numbers of as many rows as a picture can show, evenly spread."""
-    return np.linspace(0, len(points) - 1, min(len(points), _MOST_POINTS)).astype(int)
-
-
 def _dots(ax: Any, points: Array, crowd: int, colour: Any, label: str | None) -> None:
+    points = points[:: math.ceil(len(points) / _MOST_POINTS) or 1]
     size, rim = (20, 0.4) if crowd <= 1000 else (6, 0)
     ax.scatter(
         *points.T, s=size, color=colour, edgecolors="white", linewidths=rim, label=label, zorder=3

@@ -5,7 +5,7 @@ import pytest
 
 from tests import datasets
 from tests.backends import assert_close, assert_near, host
-from xpml.backend import namespace_of
+from xpml.backend import HOST, namespace_of
 from xpml.objectives.losses import LOGISTIC, SQUARED, log_sigmoid, sigmoid
 
 
@@ -44,3 +44,16 @@ def test_fused_formulas_keep_the_float_width(xp):
     results = [sigmoid(space, z), log_sigmoid(space, z), LOGISTIC.curvature(space, z)]
     results += [*LOGISTIC.evaluate(space, z, z), *SQUARED.evaluate(space, z, z)]
     assert {host(result).dtype for result in results} == {xp.width}
+
+
+def test_the_next_part_is_on_its_way_while_one_is_worked_on(monkeypatch):
+    events = []
+
+    def begin_upload(part):
+        events.append(f"send {part}")
+        return lambda: part
+
+    monkeypatch.setattr(HOST, "begin_upload", begin_upload)
+    for part in HOST.streamed("abc"):
+        events.append(f"use {part}")
+    assert events == ["send a", "send b", "use a", "send c", "use b", "use c"]

@@ -98,7 +98,7 @@ def test_headers_match_however_they_are_spelled(read, header):
     [
         ("2.5", '"2,5"', "'prix'"),
         ("2.5", "", r"row 1, column 1 \('prix'\)"),
-        ("2.5", "2.5 €", "'prix'"),
+        ("2.5", "2.5 €", "'prix' of X has the text '2.5 €' at row 1"),
         ("2.5,oui", "2.5,oui ", "both 'oui' and 'oui '"),
         ("2.5,oui", "2.5,", "missing value|blank label"),
     ],

@@ -2,12 +2,14 @@
 
 import datetime
 import enum
+import gzip
 import io
 import json
 import os
 import signal
 import subprocess
 import sys
+import uuid
 from decimal import Decimal
 from pathlib import Path
 
@@ -74,6 +76,7 @@ def test_every_model_has_a_permanent_file():
         np.array(["a", "b", "c"], np.dtypes.StringDType()),
         np.array([b"a", b"b", b"\xff"], object),
         np.array([-(2**80), 0, 2**80]),
+        np.array([uuid.UUID(int=i) for i in range(3)]),
         np.array([Decimal("0.1"), Decimal(2), Decimal(3)]),
         np.array(["2020-01", "2020-02", "2021-01"], "M8[ns]"),
         np.array([datetime.datetime(2020, 1, d, tzinfo=datetime.UTC) for d in (1, 2, 3)]),
@@ -86,6 +89,13 @@ def test_labels_come_back_as_they_were(classes):
     assert loaded.classes_.tolist() == model.classes_.tolist()
     assert loaded.predict(X).tolist() == model.predict(X).tolist()
     assert loaded.class_weight == model.class_weight
+
+
+def test_a_stream_that_cannot_seek(tmp_path):
+    with gzip.open(tmp_path / "model.gz", "wb") as stream:
+        SPECIMENS["pca"]().save(stream)
+    with gzip.open(tmp_path / "model.gz") as stream:
+        assert xpml.load(stream).n_components_ == 2
 
 
 def test_names_and_the_choice_of_output_are_kept():
@@ -139,7 +149,7 @@ def spoilt():
         (lambda: Ridge().fit(X, Y), "subclass"),
         (lambda: [xpml.PCA().fit(X), "passthrough"], "only xpml's own models"),
         (list, "non-empty list"),
-        (lambda: xpml.PCA().fit(X).set_params(ddof=Level.LOW), "ddof is of type Level"),
+        (lambda: xpml.PCA().fit(X).set_params(ddof=Level.LOW), "cannot hold the Level"),
         (spoilt, r"changed after its fit.*coef_ should be of shape \(2, 3\)"),
     ],
 )

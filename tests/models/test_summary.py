@@ -144,6 +144,26 @@ def test_the_table_has_the_names_as_plain_text():
     )
 
 
+def test_class_weights_do_not_make_noise_significant():
+    rng, alarms = np.random.default_rng(0), 0
+    for _ in range(200):
+        X, y = rng.normal(size=(1000, 1)), rng.random(1000) < 0.06
+        alarms += (
+            xpml.LogisticRegression(0, class_weight="balanced").fit(X, y).summary(X, y).pvalue[1]
+            < 0.05
+        )
+    assert 3 <= alarms <= 20  # 10 are expected.
+
+
+@pytest.mark.parametrize("y", [[0, 0, 0, 0, 1, 1], [0, 1, 0, 1, 1, 1]], ids=["all", "some"])
+def test_separable_rows_have_no_standard_errors(y):
+    X = [[0], [0], [0], [0], [1], [1]]
+    with pytest.warns(xpml.ConvergenceWarning):
+        model = xpml.LogisticRegression(0).fit(X, y)
+    with pytest.raises(ValueError, match="perfectly separable"):
+        model.summary(X, y, robust=True)
+
+
 def test_what_has_no_summary():
     X, y = datasets.regression()
     model = xpml.LinearRegression().fit(X, y)

@@ -1,5 +1,6 @@
 """Where arrays live, and the only place that knows how to make each library fast."""
 
+from xpml.backend.host import HOST
 from xpml.backend.namespace import Array, DType, Namespace, elementwise
 from xpml.backend.selection import (
     available_backends,
@@ -8,7 +9,7 @@ from xpml.backend.selection import (
     set_backend,
     use_backend,
 )
-from xpml.backend.transfer import HOST, is_array, move, namespace_of
+from xpml.backend.transfer import is_array, move, namespace_of
 
 __all__ = [
     "HOST",

@@ -1,9 +1,10 @@
-"""CuPy: large blocks, fused formulas, quick column reductions and pinned transfers.
+"""CuPy: large blocks, fused formulas and quick column reductions.
 
 Importing this module imports CuPy, so it is only imported once a GPU is wanted.
 """
 
 import math
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
@@ -12,15 +13,16 @@ from typing import Any
 import array_api_compat.cupy
 import cupy
 import cupyx
-import numpy as np
 
-from xpml.backend import graphs, threads
+from xpml.backend import graphs, uploads
 from xpml.backend.namespace import Array, DType, Namespace, Result
 
 _TALL = 4096
 _FOLD = 512
-_STAGING_BYTES = 16 << 20
-_UPLOAD_THREADS = 8
+_OUT_OF_MEMORY = (
+    "The GPU ran out of memory ({}). Free other arrays on it; or leave X on the host and pass "
+    "backend='cupy', which streams it; or use dtype='float32', a smaller model or backend='numpy'."
+)
 
 
 @cupy.fuse()  # type: ignore[untyped-decorator]
@@ -42,59 +44,50 @@ class CudaNamespace(Namespace):
         for name in ("arange", "asarray", "empty", "eye", "full", "ones", "zeros"):
             setattr(self, name, getattr(cupy, name))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return current_namespace, ()  # A Dask worker uses its own device.
+
     @contextmanager
     def active(self) -> Iterator[None]:
         # A fresh Device object, because one that is shared keeps a stack that threads would mix.
         with cupy.cuda.Device(self.device.id), super().active():
-            yield
+            try:
+                yield
+            except cupy.cuda.memory.OutOfMemoryError as error:
+                traceback.clear_frames(error.__traceback__)  # They hold the failed work's arrays.
+                cupy.get_default_memory_pool().free_all_blocks()
+                raise MemoryError(_OUT_OF_MEMORY.format(str(error).rstrip("."))) from error
 
     def to_host(self, x: Array) -> Array:
         return x.get(order="A")
 
     def from_host(self, x: Array) -> Array:
-        if not x.dtype.isnative or x.itemsize > 8:
-            x = x.astype(np.float64 if x.itemsize > 8 else x.dtype.newbyteorder("="))
+        if x.nbytes >= 2 * uploads.STAGING_BYTES:
+            return self.begin_upload(x)()
         with self.active():
-            if x.nbytes < 2 * _STAGING_BYTES:
-                return cupy.asarray(x)
-            if x.ndim == 2 and x.strides[0] == x.itemsize < x.strides[1]:
-                return cupy.ascontiguousarray(self._upload(x.T).T)
-            return self._upload(x)
+            return cupy.asarray(uploads.in_device_dtype(x))
 
-    def _upload(self, host: Array) -> Array:
-        """Copy through pinned buffers on several threads, which is some five times quicker."""
-        out = cupy.empty(host.shape, host.dtype)
-        cupy.cuda.get_current_stream().synchronize()  # The pool may have lent `out` until now.
-        rows = max(1, _STAGING_BYTES // host[:1].nbytes)
-        workers = min(_UPLOAD_THREADS, threads.thread_count(), math.ceil(len(host) / rows))
-
-        def copy_share(worker: int) -> None:
-            with self.active():
-                stream = cupy.cuda.Stream(non_blocking=True)
-                staging = cupyx.empty_pinned((rows, *host.shape[1:]), host.dtype)
-                for start in range(worker * rows, len(host), workers * rows):
-                    block = host[start : start + rows]
-                    staging[: len(block)] = block
-                    out[start : start + rows].set(staging[: len(block)], stream=stream)
-                    stream.synchronize()
-
-        list(threads.in_order(copy_share, range(workers), workers))
-        return out
+    def begin_upload(self, x: Array) -> Callable[[], Array]:
+        return uploads.begin(x, self.active)
 
     def total_memory(self) -> float:
         return self.device.mem_info[1]
 
-    def has_room_for(self, nbytes: int) -> bool:
+    def _free_bytes(self) -> int:
         with self.active():
             pool = cupy.get_default_memory_pool()
             free = self.device.mem_info[0] + pool.free_bytes()
-            if pool.get_limit():
-                free = min(free, pool.get_limit() - pool.used_bytes())
-        return bool(nbytes < 0.45 * free)
+            return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
+
+    def has_room_for(self, nbytes: int) -> bool:
+        return nbytes < 0.45 * self._free_bytes()
 
     def block_rows(self, n_rows: int, row_bytes: int, scratch_bytes: int, at_least: int) -> int:
-        # As few blocks as keep the temporaries to about a fifth of the data.
+        # As few blocks as keep the temporaries to about a fifth of the data, or to what is free.
         budget = min(max(n_rows * row_bytes // 5, 128 << 20), 2 << 30)
+        if n_rows * scratch_bytes > 4 << 20:
+            # A power of two, so that the cut does not change with every small allocation.
+            budget = min(budget, 1 << (self._free_bytes() // 8).bit_length())
         count = math.ceil(n_rows / max(budget // max(scratch_bytes, 1), at_least))
         return math.ceil(n_rows / count)
 
@@ -117,8 +110,10 @@ class CudaNamespace(Namespace):
     def matmul_into(self, out: Array, a: Array, b: Array) -> None:
         if graphs.is_recording():
             graphs.gemm(out, a, b)
-        else:
+        elif isinstance(a, cupy.ndarray):
             cupy.matmul(a, b, out=out)
+        else:
+            out[...] = a @ b
 
     def sum_into(self, out: Array, x: Array) -> None:
         if x.shape[0] < _TALL:
@@ -171,6 +166,12 @@ class CudaNamespace(Namespace):
 
     def qr_triangle(self, A: Array) -> Array:
         return cupy.linalg.qr(A, mode="r")
+
+    def csr(self, values: Array, columns: Array, starts: Array, shape: tuple[int, int]) -> Any:
+        """CuPy's sparse matrix on these arrays."""
+        from cupyx.scipy.sparse import csr_matrix
+
+        return csr_matrix((values, columns, starts), shape)
 
     def cholesky(self, A: Array) -> Array | None:
         with cupyx.errstate(linalg="raise"):  # Otherwise a failed factorisation returns garbage.

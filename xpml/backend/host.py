@@ -8,6 +8,7 @@ import numpy as np
 
 from xpml.backend import threads
 from xpml.backend.namespace import Array, DType, Item, Namespace, Result
+from xpml.backend.sparse import SparseMatrix
 
 _WORTH_THREADS_BYTES = 1 << 14
 _SKINNY = 32
@@ -22,6 +23,9 @@ class HostNamespace(Namespace):
 
     def __init__(self) -> None:
         super().__init__(np, "cpu")
+
+    def __reduce__(self) -> str:
+        return "HOST"  # A Dask worker uses its own.
 
     def to_host(self, x: Array) -> Array:
         return x
@@ -41,7 +45,7 @@ class HostNamespace(Namespace):
         return map(task, items) if len(items) == 1 else threads.in_order(task, items, at_once)
 
     def matmul(self, a: Array, b: Array) -> Array:
-        if b.ndim > 2 or a.ndim > 2 or a.size < 4096:
+        if not (type(a) is type(b) is np.ndarray) or b.ndim > 2 or a.ndim > 2 or a.size < 4096:
             return a @ b
         if b.ndim == 2 and 1 < b.shape[1] <= _SKINNY:
             # Column-major logits are quicker to compute, and to reduce across classes.
@@ -49,7 +53,10 @@ class HostNamespace(Namespace):
         return self._product(a, b)
 
     def matmul_into(self, out: Array, a: Array, b: Array) -> None:
-        np.matmul(a, b, out=out)
+        if type(a) is np.ndarray:
+            np.matmul(a, b, out=out)
+        else:
+            out[...] = a @ b
 
     @staticmethod
     def _product(a: Array, b: Array) -> Array:
@@ -57,6 +64,8 @@ class HostNamespace(Namespace):
         return np.dot(a, b) if a.flags.forc and b.flags.forc and b.shape[0] > 1 else a @ b
 
     def sum(self, x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
+        if type(x) is SparseMatrix:
+            return x.sum()
         if x.ndim == 2 and x.size > 4096 and x.dtype.kind == "f" and not keepdims:
             if axis == 0 and x.strides[0] > x.strides[1]:
                 return self._product(np.ones(x.shape[0], x.dtype), x)
@@ -78,7 +87,7 @@ class HostNamespace(Namespace):
 
     def take(self, x: Array, indices: Array, axis: int = 0) -> Array:
         # `ndarray.take` first copies the whole of an array that is not in C order.
-        if x.flags.c_contiguous:
+        if type(x) is SparseMatrix or x.flags.c_contiguous:
             return x.take(indices, axis)
         return x[(slice(None),) * axis + (indices,)]
 
@@ -135,3 +144,13 @@ class HostNamespace(Namespace):
 
     def qr_triangle(self, A: Array) -> Array:
         return np.linalg.qr(A, mode="r")
+
+    def csr(self, values: Array, columns: Array, starts: Array, shape: tuple[int, int]) -> Any:
+        """SciPy's matrix on these very arrays."""
+        from scipy.sparse import csr_array
+
+        # SciPy copies a small view of a large array, but cannot see through a memoryview.
+        return csr_array((np.asarray(values.data), np.asarray(columns.data), starts), shape)
+
+
+HOST = HostNamespace()

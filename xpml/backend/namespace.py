@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial, wraps
 from typing import Any, TypeAlias, TypeVar
@@ -57,6 +57,19 @@ class Namespace:
         if x.dtype.kind == "f" and x.itemsize != 4:
             return self.asarray(np.array(x, np.float64), dtype=self.wide)
         return self.asarray(np.array(x, x.dtype.newbyteorder("=")))
+
+    def begin_upload(self, x: Array) -> Callable[[], Array]:
+        """Start `from_host`. The result waits for it, so other work can be done meanwhile."""
+        return partial(self.from_host, x)
+
+    def streamed(self, parts: Iterable[Array]) -> Iterator[Array]:
+        """NumPy arrays on this device, each of them copied while the last is worked on."""
+        uploads = map(self.begin_upload, parts)
+        arriving = next(uploads, None)
+        while arriving:
+            arrived = arriving()
+            arriving = next(uploads, None)
+            yield arrived
 
     def has_room_for(self, nbytes: int) -> bool:
         """Whether so much data can be kept on the device, leaving space to work."""

@@ -1,14 +1,13 @@
 """Choosing the backend that a fit runs on."""
 
-import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 
-from xpml.backend.namespace import Array, Namespace
-from xpml.backend.transfer import HOST, namespace_of
+from xpml.backend.host import HOST
+from xpml.backend.namespace import Namespace
 from xpml.exceptions import BackendUnavailableError
 
 _NAMES = ("numpy", "cupy", "auto")
@@ -111,14 +110,13 @@ def named_namespace(name: str) -> Namespace:
     return current_namespace()
 
 
-def fitting_namespace(requested: str | None, X: Array) -> Namespace:
-    """Where to fit on X, given the estimator's `backend` argument."""
-    home = namespace_of(X)
+def fitting_namespace(requested: str | None, home: Namespace, n_values: float) -> Namespace:
+    """Where to fit on so many values that live on `home`, given the `backend` argument."""
     if home.on_gpu and requested == "cupy":
         return home
     name = selected_backend() if requested is None else _usable(requested, "backend")
     if name is None or (home.on_gpu and name != "numpy"):
         return home
-    if name == "auto" and (math.prod(X.shape) < _AUTO_MIN_VALUES or gpu_problem()):
+    if name == "auto" and (n_values < _AUTO_MIN_VALUES or gpu_problem()):
         return home
     return named_namespace(name)

@@ -6,10 +6,10 @@ from typing import Any
 import array_api_compat
 import numpy as np
 
-from xpml.backend.host import HostNamespace
+from xpml.backend.host import HOST
 from xpml.backend.namespace import Array, Namespace, portable_namespace
+from xpml.backend.sparse import SparseMatrix
 
-HOST = HostNamespace()
 _portable: dict[tuple[type, str], Namespace] = {}
 
 
@@ -26,6 +26,8 @@ def namespace_of(x: Array) -> Namespace:
     """The namespace of the library and device that hold `x`."""
     if isinstance(x, np.ndarray | np.generic):
         return HOST
+    if type(x) is SparseMatrix:
+        return x.xp
     if array_api_compat.is_cupy_array(x):
         from xpml.backend.cuda import cuda_namespace
 
@@ -39,6 +41,8 @@ def move(value: Any, xp: Namespace) -> Any:
 
     Arrays that are already there are shared, not copied. Arrays of text stay on the host.
     """
+    if xp is HOST and type(value) is np.ndarray:
+        return value
     if isinstance(value, np.floating) and xp is not HOST:
         value = np.asarray(value)
     if is_array(value):
@@ -51,6 +55,8 @@ def move(value: Any, xp: Namespace) -> Any:
     if type(value) is dict:
         return {key: move(item, xp) for key, item in value.items()}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        if type(value) is SparseMatrix and value.xp is xp:
+            return value
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return dataclasses.replace(value, **move(fields, xp))
-    return value
+    return xp if isinstance(value, Namespace) else value

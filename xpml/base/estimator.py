@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, Self
@@ -15,9 +16,13 @@ from xpml.backend import (
     named_namespace,
     namespace_of,
 )
+from xpml.backend.sparse import SparseMatrix
 from xpml.base import sklearn_protocol
-from xpml.data.arrays import Table, as_numbers, read_weights, working_dtype
-from xpml.data.rows import Block, Rows
+from xpml.data import chunks
+from xpml.data.arrays import Names, Table, as_numbers, working_dtype
+from xpml.data.blocks import Block
+from xpml.data.rows import Rows
+from xpml.data.sources import rows_of
 from xpml.data.tables import names_array, read_table
 from xpml.files import Contents, write_models
 
@@ -28,6 +33,7 @@ class Estimator:
     _kind: ClassVar[str | None] = None
     #: The fitted array whose device and float width stand for the model's.
     _anchor: ClassVar[str]
+    _takes_sparse: ClassVar[bool] = False
     _defaults: ClassVar[dict[str, Any]]
 
     backend: str | None
@@ -68,7 +74,7 @@ class Estimator:
         return f"{type(self).__name__}({', '.join(changed)})"
 
     def __sklearn_tags__(self) -> Any:
-        return sklearn_protocol.tags(self._kind)
+        return sklearn_protocol.tags(self._kind, self._takes_sparse)
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._anchor in vars(self)
@@ -131,8 +137,9 @@ class Estimator:
         """
         with self._all_or_nothing():
             resume = resume and self.__sklearn_is_fitted__()
-            X, names = self._matching_table(X) if resume else read_table(X)
-            xp = fitting_namespace(self.backend, X)
+            X, names = self._matching_table(X) if resume else self._table(X)
+            n_values = X.values.shape[0] if isinstance(X, SparseMatrix) else math.prod(X.shape)
+            xp = fitting_namespace(self.backend, namespace_of(chunks.example(X)), n_values)
             with xp.active():
                 if resume:
                     vars(self).update(move(self._fitted(), xp))
@@ -143,11 +150,10 @@ class Estimator:
                         self._columns_ = [str(name) for name in names]
                         if all(isinstance(name, str) for name in names):
                             self.feature_names_in_ = names_array(names)
-                weight = read_weights(sample_weight, xp, X.shape[0])
-                dtype = working_dtype(xp, self.dtype, X)
-                if weight is not None and not 1e-15 < xp.max(weight) < 1e15:
-                    dtype = xp.wide  # Products with such weights would leave float32's range.
-                rows = Rows.on(xp, X, dtype, names, weight)
+                rows = rows_of(xp, X, working_dtype(xp, self.dtype, X), names)
+                rows = rows.kept_near().weighted(sample_weight)
+                if not 1e-15 < rows.heaviest < 1e15:
+                    rows = rows.but(dtype=xp.wide)  # Products would leave float32's range.
                 with rows.parallel():
                     yield rows
 
@@ -162,7 +168,11 @@ class Estimator:
 
     def _adds_nothing(self, sample_weight: Any) -> bool:
         """Whether a batch for an already fitted model has only weights of 0."""
-        if sample_weight is None or not self.__sklearn_is_fitted__():
+        if (
+            sample_weight is None
+            or chunks.is_chunked(sample_weight)
+            or not self.__sklearn_is_fitted__()
+        ):
             return False
         weight = as_numbers(sample_weight, "sample_weight")
         return 0 not in weight.shape and not namespace_of(weight).any(weight)
@@ -187,9 +197,12 @@ class Estimator:
                 f"This {type(self).__name__} is not fitted yet: call fit first."
             )
 
+    def _table(self, X: Any, expected: Names = None) -> Table:
+        return read_table(X, expected=expected, sparse=self._takes_sparse, lazy=True)
+
     def _matching_table(self, X: Any) -> Table:
         """X, which must have the columns of the fit."""
-        table = read_table(X, expected=self.__dict__.get("_columns_"))
+        table = self._table(X, self.__dict__.get("_columns_"))
         if table.values.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {table.values.shape[1]} features, but {type(self).__name__} is expecting "
@@ -201,7 +214,7 @@ class Estimator:
         """Where a fitted model computes on X, and the array that stands for the model."""
         anchor = self.__dict__[self._anchor]
         anchor = anchor[0] if type(anchor) is list else anchor
-        model, home = namespace_of(anchor), namespace_of(X)
+        model, home = namespace_of(anchor), namespace_of(chunks.example(X))
         return model if model.on_gpu and not home.on_gpu else home, anchor
 
     @contextmanager
@@ -210,9 +223,9 @@ class Estimator:
         self._require_fitted()
         X, names = self._matching_table(X)
         with (xp := self._namespace_for(X)[0]).active():
-            rows = Rows.on(xp, X, xp.wide, names, read_weights(sample_weight, xp, X.shape[0]))
+            rows = rows_of(xp, X, xp.wide, names).kept_near().weighted(sample_weight)
             with rows.parallel():
-                yield rows, namespace_of(X)
+                yield rows, namespace_of(chunks.example(X))
 
     def _map_rows(
         self,
@@ -228,16 +241,22 @@ class Estimator:
         """
         self._require_fitted()
         X, names = X if isinstance(X, Table) else self._matching_table(X)
-        home, (xp, anchor) = namespace_of(X), self._namespace_for(X)
-        answer_dtype = working_dtype(xp, None, X)
-        with xp.active():
-            rows = Rows(xp, X, working_dtype(xp, self.dtype, X, anchor), names)
-            formula = prepare(rows)
-            if answer_dtype == rows.dtype:
-                return rows.map(formula, scratch=scratch, at_least=at_least, onto=home, out=out)
+        if out is not None and chunks.is_chunked(X):
+            raise TypeError("out cannot take a lazy result: write that with dask.array.store.")
 
-            def in_answer_dtype(block: Block) -> Array:
-                answer = formula(block)
-                return xp.cast(answer, answer_dtype) if answer.dtype == rows.dtype else answer
+        def answer(first_row: int, X: Array) -> Array:
+            home, (xp, anchor) = namespace_of(X), self._namespace_for(X)
+            answer_dtype = working_dtype(xp, None, X)
+            with xp.active():
+                rows = rows_of(xp, X, working_dtype(xp, self.dtype, X, anchor), names, first_row)
+                formula = prepare(rows)
 
-            return rows.map(in_answer_dtype, scratch=scratch, at_least=at_least, onto=home, out=out)
+                def in_answer_dtype(block: Block) -> Array:
+                    found = formula(block)
+                    return xp.cast(found, answer_dtype) if found.dtype == rows.dtype else found
+
+                return rows.map(
+                    in_answer_dtype, scratch=scratch, at_least=at_least, onto=home, out=out
+                )
+
+        return chunks.mapped(answer, X)

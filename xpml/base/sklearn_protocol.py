@@ -38,7 +38,7 @@ def transform_output() -> str:
     return sklearn.get_config()["transform_output"] if sklearn else "default"
 
 
-def tags(kind: str | None) -> Any:
+def tags(kind: str | None, takes_sparse: bool) -> Any:
     """scikit-learn's description of an estimator of this kind."""
     from sklearn import utils
 
@@ -47,6 +47,7 @@ def tags(kind: str | None) -> Any:
         target_tags=utils.TargetTags(
             required=kind in ("classifier", "regressor"), multi_output=kind == "regressor"
         ),
+        input_tags=utils.InputTags(sparse=takes_sparse),
         transformer_tags=utils.TransformerTags(["float64", "float32"])
         if kind == "transformer"
         else None,

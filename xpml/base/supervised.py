@@ -6,20 +6,20 @@ from collections.abc import Callable
 from typing import Any
 
 from xpml import metrics
-from xpml.backend import HOST, Array, Namespace, move, namespace_of
+from xpml.backend import HOST, Array, Namespace, move
 from xpml.base.estimator import Estimator
 from xpml.base.sklearn_protocol import conversion_warning
-from xpml.data import settings
+from xpml.data import chunks, settings
 from xpml.data.arrays import (
     as_array,
     called,
-    read_targets,
     require_given,
     require_rows,
     working_dtype,
 )
+from xpml.data.blocks import Block
 from xpml.data.labels import Labels, class_factors, items, read_labels, require_distinct_text
-from xpml.data.rows import Block, Rows
+from xpml.data.rows import Rows
 from xpml.exceptions import warn
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT
 from xpml.objectives.losses import (
@@ -39,6 +39,8 @@ _MAX_CLASSES = 100_000
 class Supervised(Estimator):
     """A model that turns rows into logits, one for each output."""
 
+    _takes_sparse = True
+
     def _logit_formula(self, rows: Rows) -> Callable[[Array], Array]:
         """The function from a block of X to its logits, with the weights placed for `rows`."""
         raise NotImplementedError
@@ -50,8 +52,8 @@ class Supervised(Estimator):
     def _loss(self) -> Loss:
         raise NotImplementedError
 
-    def _with_known_targets(self, rows: Rows, y: Any) -> Rows:
-        """The rows with y, which must be of the kind that the model was fitted on."""
+    def _with_known_targets(self, rows: Rows, y: Any) -> tuple[Rows, list[float]]:
+        """The rows with a y like that of the fit, and the factors on the weights of y = 0 and 1."""
         raise NotImplementedError
 
     def _scratch(self) -> int:
@@ -83,11 +85,11 @@ class Regressor(Supervised):
     def _loss(self) -> Loss:
         return SQUARED
 
-    def _with_known_targets(self, rows: Rows, y: Any) -> Rows:
-        return self._with_targets(rows, y)
+    def _with_known_targets(self, rows: Rows, y: Any) -> tuple[Rows, list[float]]:
+        return self._with_targets(rows, y), [1, 1]
 
     def _with_targets(self, rows: Rows, y: Any) -> Rows:
-        y = read_targets(y, rows.xp, rows.n_rows)
+        y = rows.read_targets(y)
         shape, known = tuple(y.shape[1:]), getattr(self, "_target_shape_", None)
         if known is None:
             self._target_shape_ = list(shape)
@@ -118,15 +120,19 @@ class Classifier(Supervised):
     def _with_labels(self, rows: Rows, y: Any) -> tuple[Rows, list[float]]:
         """The rows with labels and class weights, and each class's total weight."""
         labels = _labels_for(rows, y)
-        weight, totals = self._class_weighted(rows.xp, labels, rows.weight)
+        weight, totals = self._class_weighted(labels, rows.weight)
         labels = labels.without_weightless(totals)
         if hasattr(self, "classes_"):
             self._require_same_classes(labels.classes)
             labels = labels.recoded(move(self.classes_, HOST))
         return self._labelled(rows, labels, weight), [total for total in totals if total > 0]
 
-    def _with_known_targets(self, rows: Rows, y: Any) -> Rows:
-        return copy.copy(self)._with_labels(rows, y)[0]
+    def _with_known_targets(self, rows: Rows, y: Any) -> tuple[Rows, list[float]]:
+        labelled, totals = copy.copy(self)._with_labels(rows, y)
+        if self.class_weight is None:
+            return labelled, [1, 1]
+        plain = Labels(self.classes_, labelled.y[:, 0]).totals(rows.weight)
+        return labelled, [total / count for total, count in zip(totals, plain, strict=True)]
 
     def _with_batch_labels(self, rows: Rows, y: Any, classes: Any) -> Rows:
         """The same for one batch of a stream, which need not show every class."""
@@ -144,7 +150,7 @@ class Classifier(Supervised):
                 "classes must be passed on the first call to partial_fit: list every label."
             )
         labels = _labels_for(rows, y).recoded(classes)
-        return self._labelled(rows, labels, self._class_weighted(rows.xp, labels, rows.weight)[0])
+        return self._labelled(rows, labels, self._class_weighted(labels, rows.weight)[0])
 
     def _require_same_classes(self, classes: Array) -> None:
         if set(items(classes)) != set(items(self.classes_)):
@@ -177,16 +183,16 @@ class Classifier(Supervised):
         self._is_softmax_ = outputs > 1 and multiclass == "softmax"
 
     def _class_weighted(
-        self, xp: Namespace, labels: Labels, weight: Array | None
+        self, labels: Labels, weight: Array | None
     ) -> tuple[Array | None, list[float]]:
-        totals = xp.floats(xp.bincount(labels.codes, weight, labels.classes.shape[0]))
+        totals = labels.totals(weight)
         if self.class_weight is None:
             return weight, totals
         factors = class_factors(self.class_weight, labels.classes, totals)
         totals = [factor * total for factor, total in zip(factors, totals, strict=True)]
         if not any(totals):
             raise ValueError("class_weight is zero for every class in y: give some a weight.")
-        by_row = xp.take(xp.asarray(factors, dtype=xp.wide), labels.codes, axis=0)
+        by_row = chunks.looked_up(HOST.asarray(factors), labels.codes)
         return by_row if weight is None else by_row * weight, totals
 
     @property
@@ -205,12 +211,7 @@ class Classifier(Supervised):
             return xp.astype(z[:, 0] > 0, xp.int64) if z.shape[1] == 1 else xp.argmax(z, axis=1)
 
         codes = self._from_logits(X, winner)
-        classes = move(self.classes_, namespace_of(codes))
-        xp = namespace_of(classes)
-        if xp is HOST:
-            return xp.take(classes, move(codes, xp))
-        with xp.active():
-            return xp.take(classes, codes, axis=0)
+        return chunks.looked_up(self.classes_, codes)
 
     def predict_proba(self, X: Any) -> Array:
         """Probabilities of shape (m, classes), in the order of `classes_`; each row sums to 1."""
@@ -246,9 +247,9 @@ class Classifier(Supervised):
 def _labels_for(rows: Rows, y: Any) -> Labels:
     require_given(y, "y")
     name = called(y, "y")
-    y = as_array(y, name)
-    require_rows(y, name, rows.n_rows)
-    labels = read_labels(y, rows.xp, name)
+    if rows.is_local or not chunks.is_chunked(y):
+        require_rows(y := as_array(y, name), name, rows.n_rows)
+    labels = rows.read_labels(y, name)
     require_distinct_text(labels.classes, name)
     if y.ndim == 2:
         warn(

@@ -8,8 +8,9 @@ from xpml.base import sklearn_protocol
 from xpml.base.estimator import Estimator
 from xpml.data import settings
 from xpml.data.arrays import Table
-from xpml.data.rows import Block, Rows
-from xpml.data.tables import OUTPUTS, make_frame, names_array, read_table
+from xpml.data.blocks import Block
+from xpml.data.rows import Rows
+from xpml.data.tables import OUTPUTS, make_frame, names_array
 
 
 class Transformer(Estimator):
@@ -72,9 +73,9 @@ class Transformer(Estimator):
     def _transformed_table(self, Z: Any) -> Table:
         """Rows in the form that `transform` gives them."""
         outputs = list(self.get_feature_names_out())
-        table = read_table(Z)
+        table = self._table(Z)
         if table.names is not None and set(table.names) == set(outputs):
-            table = read_table(Z, expected=outputs)
+            table = self._table(Z, outputs)
         if table.values.shape[1] != len(outputs):
             raise ValueError(
                 f"X has {table.values.shape[1]} columns, but transform gives {len(outputs)}: "

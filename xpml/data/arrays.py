@@ -7,12 +7,14 @@ over its rows reveals one for free.
 import math
 import numbers
 from collections.abc import Iterator, Mapping, Sequence, Set
+from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
 
-import array_api_compat
 import numpy as np
 
 from xpml.backend import HOST, Array, DType, Namespace, is_array, move, namespace_of
+from xpml.backend.sparse import SparseMatrix
 
 Names = Sequence[Any] | None
 
@@ -31,13 +33,19 @@ def as_array(data: Any, name: str) -> Array:
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         return np.where(np.ma.getmaskarray(data), np.array(None), data.data)
     if is_array(data) and not isinstance(data, np.ndarray):
-        return data
+        return data.detach() if getattr(data, "requires_grad", False) else data
     if hasattr(type(data), "nnz"):
-        raise TypeError(f"{name} is sparse, which is not supported here: pass {name}.toarray().")
+        raise TypeError(
+            f"{name} is sparse, but only the X of linear and logistic regression and the networks "
+            f"may be: pass {name}.toarray()."
+        )
     if isinstance(data, Mapping | Set | Iterator):
         raise TypeError(f"{name} is a {type(data).__name__}: pass a list, an array or a frame.")
-    if array_api_compat.is_dask_array(data):
-        raise TypeError(f"{name} is a Dask array, which is not supported here: compute it first.")
+    if hasattr(data, "__dask_graph__"):
+        raise TypeError(
+            f"{name} is a Dask collection, which xpml never collects: pass {name}.compute(). The "
+            "dense estimators take Dask arrays as X, and then as y; .to_dask_array() makes one."
+        )
     try:
         array = np.asarray(data)
     except ValueError as error:
@@ -75,18 +83,30 @@ def _objects_to_floats(array: Array, name: str, names: Names) -> Array:
     kinds = set(map(type, array.flat))
     if all(issubclass(kind, numbers.Real | np.bool_) for kind in kinds):
         return array.astype(np.float64)
+    if any(issubclass(kind, str | bytes) for kind in kinds):
+        # One bad cell makes a reader take its whole column for text, so look for that cell.
+        texts = partial(filter, lambda cell: isinstance(cell[1], str | bytes))
+        culprits = (cell for cell in texts(np.ndenumerate(array)) if not _spells_number(cell[1]))
+        index, value = next(chain(culprits, texts(np.ndenumerate(array))))
+        raise ValueError(
+            f"{name} has the text {value!r} at {place(index, names)}: convert it to a number, "
+            "encode it or drop it."
+        )
     floats = np.empty(array.shape)
     for index, value in np.ndenumerate(array):
-        if isinstance(value, str | bytes):
-            raise ValueError(
-                f"{name} has the text {value!r} at {place(index, names)}: convert it to a number, "
-                "encode it or drop it."
-            )
         try:
             floats[index] = math.nan if np.ndim(value) == 0 and is_missing(value) else float(value)
         except TypeError as error:
             raise TypeError(f"{name} has no number at {place(index, names)}: {error}.") from None
     return floats
+
+
+def _spells_number(text: str | bytes) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
 
 
 def place(index: Sequence[int], names: Names = None) -> str:
@@ -98,11 +118,13 @@ def place(index: Sequence[int], names: Names = None) -> str:
 def require_finite(values: Array, name: str, names: Names = None, first_row: int = 0) -> None:
     """Raise an error that locates the first NaN or infinity, if there is one."""
     xp = namespace_of(values)
-    if not is_float(values) or xp.all_finite(values):
+    stored = values.values if isinstance(values, SparseMatrix) else values
+    if not is_float(stored) or xp.all_finite(stored):
         return
-    on_host = xp.to_host(values)
-    row, *rest = np.argwhere(~np.isfinite(np.atleast_1d(on_host)))[0].tolist()
-    value = np.atleast_1d(on_host)[row, *rest]
+    on_host = np.atleast_1d(xp.to_host(stored))
+    index = np.argwhere(~np.isfinite(on_host))[0].tolist()
+    value = on_host[*index]
+    row, *rest = index if stored is values else values.place_of(*index)
     what = "a missing value (NaN)" if np.isnan(value) else f"an infinite value ({value})"
     raise ValueError(
         f"{name} has {what} at {place([first_row + row, *rest], names)}: "
@@ -112,16 +134,21 @@ def require_finite(values: Array, name: str, names: Names = None, first_row: int
 
 def is_float(values: Array) -> bool:
     """Whether an array's dtype is a real float."""
-    if isinstance(values, np.ndarray):
+    if isinstance(values.dtype, np.dtype):
         return values.dtype.kind == "f"
     return bool(namespace_of(values).isdtype(values.dtype, "real floating"))
 
 
 def is_single(values: Array) -> bool:
     """Whether an array is float32, in either byte order."""
-    if isinstance(values, np.ndarray):
+    if isinstance(values.dtype, np.dtype):
         return values.dtype.char == "f"
     return bool(values.dtype == namespace_of(values).float32)
+
+
+def stored_size(values: Array) -> int:
+    """The bytes that an array takes, or would if it were computed."""
+    return int(getattr(values, "nbytes", 0)) or 8 * math.prod(values.shape)
 
 
 def working_dtype(xp: Namespace, requested: Any, *inputs: Array) -> DType:
@@ -180,7 +207,7 @@ def require_rows(values: Array, name: str, n_rows: int, other: str = "X") -> Non
 
 def called(column: Any, name: str) -> str:
     """An argument's name for messages, with that of the frame's column if it is one."""
-    label = getattr(column, "name", None)
+    label = None if hasattr(column, "dask") else getattr(column, "name", None)
     return f"{name} (column {label!r})" if isinstance(label, str) and label else name
 
 
@@ -189,6 +216,14 @@ def require_given(y: Any, name: str) -> None:
     if y is None:
         raise ValueError(
             f"This method requires {name} to be passed, but the target {name} is None."
+        )
+
+
+def require_target_shape(values: Array, name: str) -> None:
+    """Raise unless there is a vector, or a matrix with a column for each target."""
+    if values.ndim not in (1, 2) or 0 in values.shape:
+        raise ValueError(
+            f"{name} must be a non-empty vector or matrix, but has shape {tuple(values.shape)}."
         )
 
 
@@ -202,10 +237,7 @@ def read_targets(
     values = as_numbers(y, name, names)
     if n_rows is not None:
         require_rows(values, name, n_rows, other)
-    if values.ndim not in (1, 2) or 0 in values.shape:
-        raise ValueError(
-            f"{name} must be a non-empty vector or matrix, but has shape {tuple(values.shape)}."
-        )
+    require_target_shape(values, name)
     values = move(values, xp)
     require_finite(values, name, names)
     return values
@@ -215,18 +247,31 @@ def read_weights(sample_weight: Any, xp: Namespace, n_rows: int, other: str = "X
     """Finite, non-negative row weights on `xp`. One number applies to every row."""
     if sample_weight is None:
         return None
-    name = "sample_weight"
-    weight = xp.cast(move(as_numbers(sample_weight, name), xp), xp.wide)
+    weight = as_numbers(sample_weight, "sample_weight")
     if weight.ndim == 0:
-        weight = xp.ones(n_rows, dtype=xp.wide) * weight
-    require_rows(weight, name, n_rows, other)
-    if weight.ndim > 1 and tuple(weight.shape[1:]) != (1,):
-        raise ValueError(f"{name} must be a vector, but has shape {tuple(weight.shape)}.")
-    weight = xp.reshape(weight, (-1,))
-    require_finite(weight, name)
-    if float(xp.min(weight)) < 0:
-        row = int(xp.nonzero(weight < 0)[0][0])
-        raise ValueError(f"{name} is negative at row {row}: weights count rows, so use 0 or more.")
-    if float(xp.max(weight)) == 0:
-        raise ValueError(f"{name} is zero for every row: at least one weight must be non-zero.")
+        weight = xp.full(n_rows, float(weight), dtype=xp.wide)
+    require_rows(weight, "sample_weight", n_rows, other)
+    weight = weights_of(weight, xp)
+    require_some_weight(float(xp.max(weight)))
     return weight
+
+
+def weights_of(values: Array, xp: Namespace, first_row: int = 0) -> Array:
+    """Some rows' weights, as a checked vector on `xp`."""
+    name = "sample_weight"
+    if values.ndim > 1 and tuple(values.shape[1:]) != (1,):
+        raise ValueError(f"{name} must be a vector, but has shape {tuple(values.shape)}.")
+    weight = xp.reshape(xp.cast(move(as_numbers(values, name), xp), xp.wide), (-1,))
+    require_finite(weight, name, None, first_row)
+    if float(xp.min(weight)) < 0:
+        row = first_row + int(xp.nonzero(weight < 0)[0][0])
+        raise ValueError(f"{name} is negative at row {row}: weights count rows, so use 0 or more.")
+    return weight
+
+
+def require_some_weight(heaviest: float) -> None:
+    """Raise if no row counts."""
+    if not heaviest:
+        raise ValueError(
+            "sample_weight is zero for every row: at least one weight must be non-zero."
+        )

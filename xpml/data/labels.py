@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from xpml.backend import HOST, Array, Namespace, move, namespace_of
+from xpml.data import chunks
 from xpml.data.arrays import as_array, is_float, is_missing, require_finite, require_given
 
 _DENSE_SPAN = 1 << 16
@@ -47,11 +49,19 @@ class Labels:
     def _translated(self, classes: Array, new_codes: list[int]) -> "Labels":
         if new_codes == list(range(len(new_codes))):
             return Labels(classes, self.codes)
-        xp = namespace_of(self.codes)
-        return Labels(classes, xp.take(xp.asarray(new_codes, dtype=xp.int32), self.codes, axis=0))
+        return Labels(classes, chunks.looked_up(np.asarray(new_codes, np.int32), self.codes))
+
+    def totals(self, weight: Array | None) -> list[float]:
+        """The total weight of each class."""
+        count = self.classes.shape[0]
+
+        def in_chunk(_: int, codes: Array, weight: Array | None) -> Array:
+            return move(namespace_of(codes).bincount(codes, weight, count), HOST)
+
+        return sum(chunks.each(in_chunk, self.codes, weight), np.zeros(count)).tolist()
 
 
-def read_labels(y: Any, xp: Namespace, name: str = "y") -> Labels:
+def read_labels(y: Any, xp: Namespace, name: str = "y", first_row: int = 0) -> Labels:
     """Encode a vector or single column of labels, with the codes on `xp`."""
     require_given(y, name)
     values = as_array(y, name)
@@ -63,18 +73,18 @@ def read_labels(y: Any, xp: Namespace, name: str = "y") -> Labels:
             f"{tuple(values.shape)}. For one-hot rows, pass their argmax."
         )
     if namespace_of(values) is HOST and values.dtype.kind not in "biuf":
-        return _encode_objects(values, xp, name)
-    return _encode_numbers(move(values, xp), xp, name)
+        return _encode_objects(values, xp, name, first_row)
+    return _encode_numbers(move(values, xp), xp, name, first_row)
 
 
-def _encode_numbers(values: Array, xp: Namespace, name: str) -> Labels:
+def _encode_numbers(values: Array, xp: Namespace, name: str, first_row: int) -> Labels:
     dtype = xp.to_host(values[:1]).dtype
-    require_finite(values, name)
+    require_finite(values, name, None, first_row)
     if is_float(values) and bool(xp.any(fractional := values != xp.floor(values))):
         row = int(xp.nonzero(fractional)[0][0])
         raise ValueError(
-            f"Unknown label type: {name} is continuous ({float(values[row]):g} at row {row}). "
-            "Use a regressor, or give the classes as integers or strings."
+            f"Unknown label type: {name} is continuous ({float(values[row]):g} at row "
+            f"{first_row + row}). Use a regressor, or give the classes as integers or strings."
         )
     if dtype.kind == "b":
         values = xp.astype(values, xp.int32)
@@ -92,18 +102,18 @@ def _encode_numbers(values: Array, xp: Namespace, name: str) -> Labels:
     return Labels(span, offsets).without_weightless(counts)
 
 
-def _encode_objects(values: Array, xp: Namespace, name: str) -> Labels:
+def _encode_objects(values: Array, xp: Namespace, name: str, first_row: int) -> Labels:
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} must hold class labels.")
     labels = items(values)
     distinct = set(labels)
     if any(map(is_missing, distinct)):
-        row = next(row for row, item in enumerate(labels) if is_missing(item))
+        row = next(row for row, item in enumerate(labels, first_row) if is_missing(item))
         raise ValueError(f"{name} has a missing value (NaN) at row {row}: label or drop that row.")
     if all(isinstance(item, int | float | np.number | np.bool_) for item in distinct):
         numeric = np.asarray(labels)
         if numeric.dtype.kind in "biuf" and numeric.tolist() == labels:
-            return _encode_numbers(move(numeric, xp), xp, name)
+            return _encode_numbers(move(numeric, xp), xp, name, first_row)
     try:
         classes = sorted(distinct)
     except TypeError:
@@ -116,6 +126,11 @@ def _encode_objects(values: Array, xp: Namespace, name: str) -> Labels:
     return Labels(np.array(classes, dtype=str if is_text else values.dtype), move(codes, xp))
 
 
+def plain_text(text: str) -> str:
+    """Text as it looks: without stray spaces, and with each accent encoded in one way."""
+    return unicodedata.normalize("NFC", text.lstrip("\ufeff").strip())
+
+
 def require_distinct_text(classes: Array, name: str) -> None:
     """Raise on the labels that a spreadsheet's empty cells and stray spaces leave behind."""
     if classes.dtype.kind not in "OUT":
@@ -124,10 +139,10 @@ def require_distinct_text(classes: Array, name: str) -> None:
     for label in (label for label in classes.tolist() if isinstance(label, str)):
         if not label.strip():
             raise ValueError(f"{name} has the blank label {label!r}: label or drop those rows.")
-        if (other := seen.setdefault(label.strip(), label)) != label:
+        if (other := seen.setdefault(plain_text(label), label)) != label:
             raise ValueError(
-                f"{name} has both {other!r} and {label!r}, which differ only in spaces: strip "
-                "them, or rename one."
+                f"{name} has both {other!a} and {label!a}, which differ only in spaces or in the "
+                "encoding of an accent: make them the same, or rename one."
             )
 
 

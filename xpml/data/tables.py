@@ -1,22 +1,54 @@
 """Reading X, with its column names when it is a pandas, Polars or Arrow frame."""
 
-import unicodedata
 from typing import Any
 
 import numpy as np
 
-from xpml.backend import HOST, Array, is_array, move
+from xpml.backend import HOST, Array, is_array, move, namespace_of
+from xpml.backend.sparse import SparseMatrix
+from xpml.data import chunks
 from xpml.data.arrays import Names, Table, as_numbers, require_matrix
+from xpml.data.labels import plain_text
 
 OUTPUTS = "default", "pandas", "polars"
 
 
-def read_table(X: Any, name: str = "X", expected: Names = None) -> Table:
-    """X as a matrix of numbers. A frame's columns are picked by name if some are `expected`."""
-    frame = as_frame(X)
-    table = Table(as_numbers(X, name)) if frame is None else _read_frame(frame, name, expected)
+def read_table(
+    X: Any, name: str = "X", expected: Names = None, *, sparse: bool = False, lazy: bool = False
+) -> Table:
+    """X as a matrix of numbers. A frame's columns are picked by name if some are `expected`.
+
+    `sparse` and `lazy` allow sparse matrices and Dask arrays.
+    """
+    if type(X) is np.ndarray:
+        table = Table(as_numbers(X, name))
+    elif sparse and hasattr(type(X), "nnz"):
+        table = Table(_read_sparse(X, name))
+    elif lazy and chunks.is_chunked(X):
+        require_matrix(X, name)
+        if X.dtype.kind not in "biuf":
+            raise TypeError(f"{name} has dtype {X.dtype}: convert it to real numbers first.")
+        table = Table(chunks.by_rows(X if X.shape[1] > 0 else chunks.measured(X)))
+    elif (frame := as_frame(X)) is not None:
+        table = _read_frame(frame, name, expected)
+    else:
+        table = Table(as_numbers(X, name))
     require_matrix(table.values, name)
     return table
+
+
+def _read_sparse(X: Any, name: str) -> SparseMatrix:
+    """A SciPy or CuPy matrix. It is copied only if it is not CSR with sorted, distinct columns."""
+    require_matrix(X, name)
+    if not hasattr(X, "tocsr"):
+        raise TypeError(f"{name} is a sparse {type(X).__name__}: pass SciPy's or CuPy's CSR.")
+    rows = X.tocsr()
+    if not rows.has_canonical_format:
+        rows = rows.copy() if rows is X else rows
+        rows.sum_duplicates()
+    values = as_numbers(rows.data[: rows.nnz], name)
+    xp = namespace_of(values)
+    return SparseMatrix(xp, values, rows.indices[: rows.nnz], rows.indptr, X.shape[1])
 
 
 def as_frame(data: Any) -> Any:
@@ -27,7 +59,9 @@ def as_frame(data: Any) -> Any:
 
     frame = nw.from_native(data, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
-        raise TypeError("A lazy frame has no rows to read yet: collect it first.")
+        raise TypeError(
+            "A lazy frame has no rows to read yet: collect it, or for Dask pass .to_dask_array()."
+        )
     return frame if isinstance(frame, nw.DataFrame) else None
 
 
@@ -38,6 +72,8 @@ def names_array(names: Names) -> Array:
 
 def make_frame(library: str, values: Array, names: list[str], like: Any) -> Any:
     """A "pandas" or "polars" frame of these values, with the index of `like` if that has one."""
+    if chunks.is_chunked(values):
+        raise TypeError("A frame would collect the Dask array: set_output(transform='default').")
     values = move(values, HOST)
     if library == "polars":
         import polars as pl
@@ -94,20 +130,17 @@ def _positions(names: list[str], expected: Any, name: str) -> list[int]:
     if absent := set(expected) - position.keys():
         # Files differ in stray spaces, and in how they spell an accent.
         spare = {
-            _plain(column): position[column] for column in sorted(position.keys() - set(expected))
+            plain_text(column): position[column]
+            for column in sorted(position.keys() - set(expected))
         }
         position |= {
-            column: spare.pop(key) for column in absent if (key := _plain(column)) in spare
+            column: spare.pop(key) for column in absent if (key := plain_text(column)) in spare
         }
     if missing := [column for column in expected if column not in position]:
         unseen = sorted(position.keys() - set(expected))
         instead = f" It has {_some(unseen)} instead." if unseen else ""
         raise ValueError(f"{name} lacks the column(s) {_some(missing)} seen in fit.{instead}")
     return [position[column] for column in expected]
-
-
-def _plain(column: str) -> str:
-    return unicodedata.normalize("NFC", column.lstrip("\ufeff").strip())
 
 
 def _some(columns: list[str]) -> str:

@@ -1,5 +1,6 @@
 """The container of a model file: an uncompressed `.npz`, written atomically and read warily."""
 
+import io
 import math
 import os
 import secrets
@@ -19,7 +20,8 @@ _LAST_CODE_POINT = 0x10FFFF
 def write_arrays(path: Any, arrays: dict[str, Array]) -> None:
     """Write to a binary stream, or replace the file at `path` in one step."""
     if hasattr(path, "write"):
-        np.savez(path, allow_pickle=False, **arrays)
+        np.savez(whole := io.BytesIO(), allow_pickle=False, **arrays)  # Zipping needs to seek.
+        path.write(whole.getbuffer())
         return
     target = Path(os.path.realpath(path))  # So that a link keeps pointing at the model.
     if not target.parent.is_dir():

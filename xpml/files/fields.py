@@ -85,6 +85,11 @@ class Fields:
         self._kept[key] = array if shape else array[()]
         return array
 
+    def finite(self, key: Key, *shape: int | None) -> Array:
+        """`floats` that predictions are made from."""
+        self.require(np.isfinite(array := self.floats(key, *shape)).all(), key, "finite")
+        return array
+
     def indices(self, key: Key, length: int | None, below: int, dtype: str) -> Array:
         array = self._shaped(key, (length,))
         is_inside = (

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import numbers
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -61,8 +62,8 @@ def _plain_params(params: dict[str, Any]) -> dict[str, Any]:
 
 def _with_array_scalars(state: dict[str, Any]) -> dict[str, Any]:
     """A lone intercept is stored as an array, which keeps its float width."""
-    if isinstance(state.get("intercept_"), float | np.floating):
-        return state | {"intercept_": np.asarray(state["intercept_"])}
+    if isinstance(state.get("intercept_"), numbers.Real):
+        return state | {"intercept_": np.asarray(state["intercept_"] * 1.0)}
     return state
 
 

@@ -49,8 +49,8 @@ def _classes(model: Fields, outputs: int) -> None:
 
 def _linear_regression(model: Fields) -> None:
     n, targets = _features(model), _targets(model)
-    model.floats("coef_", *targets, n)
-    model.floats("intercept_", *targets)
+    model.finite("coef_", *targets, n)
+    model.finite("intercept_", *targets)
     if not model.is_none("rank_"):
         model.whole("rank_", 0, n)
     _progress(model)
@@ -59,9 +59,9 @@ def _linear_regression(model: Fields) -> None:
 
 def _logistic_regression(model: Fields) -> None:
     n = _features(model)
-    k = len(model.floats("coef_", None, n))
+    k = len(model.finite("coef_", None, n))
     model.require(k not in (0, 2), "coef_", "one row, or one for each of three or more classes")
-    model.floats("intercept_", k)
+    model.finite("intercept_", k)
     _classes(model, k)
     _progress(model)
     model.record("_stream_", Stream, records.stream, n, k, (1 + n) * k)
@@ -69,9 +69,9 @@ def _logistic_regression(model: Fields) -> None:
 
 def _network(model: Fields, is_classifier: bool) -> None:
     sizes = [_features(model)]
-    layers = model.each("coefs_", lambda W, j: sizes.append(W.floats(j, sizes[j], None).shape[1]))
+    layers = model.each("coefs_", lambda W, j: sizes.append(W.finite(j, sizes[j], None).shape[1]))
     model.require(layers and all(sizes), "coefs_", "one or more layers with units")
-    model.each("intercepts_", lambda b, j: b.floats(j, sizes[j + 1]), len(layers))
+    model.each("intercepts_", lambda b, j: b.finite(j, sizes[j + 1]), len(layers))
     model.text("_activation_", *ACTIVATIONS)
     if is_classifier:
         _classes(model, sizes[-1])
@@ -88,8 +88,8 @@ def _network(model: Fields, is_classifier: bool) -> None:
 def _pca(model: Fields) -> None:
     n = _features(model)
     k = model.whole("n_components_", 1, n)
-    model.floats("components_", k, n)
-    model.floats("mean_", n)
+    model.finite("components_", k, n)
+    model.finite("mean_", n)
     for name in ("explained_variance_", "explained_variance_ratio_", "_spread_"):
         model.floats(name, k)
     model.weight("_count_")
@@ -114,7 +114,7 @@ def _polynomial_features(model: Fields) -> None:
 def _anomaly_detector(model: Fields) -> None:
     n = _features(model)
     is_diagonal = model.record("_gaussian_", Gaussian, records.gaussian, n).whitening is None
-    model.floats("mean_", n)
+    model.finite("mean_", n)
     model.floats("covariance_", *([n] if is_diagonal else [n, n]))
     model.number("threshold_")
     model.weight("_count_")
@@ -130,9 +130,9 @@ def _anomaly_detector(model: Fields) -> None:
 def _collaborative_filter(model: Fields) -> None:
     n_users = len(model.record("_user_ids_", Vocabulary, records.vocabulary))
     n_items = len(model.record("_item_ids_", Vocabulary, records.vocabulary))
-    width = model.floats("_item_table_", n_items + 2, None).shape[1]
+    width = model.finite("_item_table_", n_items + 2, None).shape[1]
     model.require(width > 1, "_item_table_", "factors and a bias")
-    has_everyone = len(model.floats("_user_table_", None, width)) > n_users
+    has_everyone = len(model.finite("_user_table_", None, width)) > n_users
     model.require(has_everyone, "_user_table_", f"more than {n_users} rows")
     model.record("_history_", Ratings, records.ratings, n_users, n_items)
     model.record("_penalty_", Penalty, records.penalty)

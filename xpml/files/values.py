@@ -6,6 +6,7 @@ Whatever JSON lacks is an object with one key, which says what it is.
 import dataclasses
 import datetime
 import math
+import uuid
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from xpml.backend import HOST, Array, is_array, move
 _FROM_TEXT: dict[str, Callable[[str], Any]] = {
     "float": float,
     "decimal": Decimal,
+    "uuid": uuid.UUID,
     "bytes": bytes.fromhex,
     "date": datetime.date.fromisoformat,
     "datetime": datetime.datetime.fromisoformat,
@@ -53,7 +55,7 @@ def encoded(value: Any, place: str, arrays: dict[str, Array]) -> Any:
     if dataclasses.is_dataclass(value):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return {"record": [type(value).__name__, encoded_fields(fields, place, arrays)]}
-    return _as_text(value, place)
+    return _as_text(value)
 
 
 def encoded_fields(fields: dict[str, Any], place: str, arrays: dict[str, Array]) -> dict[str, Any]:
@@ -61,10 +63,12 @@ def encoded_fields(fields: dict[str, Any], place: str, arrays: dict[str, Array])
     return {name: encoded(value, f"{place}.{name}", arrays) for name, value in fields.items()}
 
 
-def _as_text(value: Any, place: str) -> dict[str, str]:
+def _as_text(value: Any) -> dict[str, str]:
     match value:
         case Decimal():
             return {"decimal": str(value)}
+        case uuid.UUID():
+            return {"uuid": str(value)}
         case bytes():
             return {"bytes": value.hex()}
         case datetime.datetime() if not getattr(value, "nanosecond", 0):
@@ -74,8 +78,8 @@ def _as_text(value: Any, place: str) -> dict[str, str]:
         case np.datetime64():
             return {"datetime64": str(value)}
     raise TypeError(
-        f"{place.partition('.')[2]} is of type {type(value).__name__}, which a model file cannot "
-        "hold: use numbers, strings or dates, or pickle the model."
+        f"A model file cannot hold the {type(value).__name__} {value!r:.60}: use numbers, strings "
+        "or dates for labels, ids and settings, or pickle the model."
     )
 
 

@@ -7,7 +7,7 @@ from xpml.data import settings
 from xpml.data.arrays import read_targets
 from xpml.data.ids import Vocabulary, read_ids, read_pairs
 from xpml.data.ratings import Ratings, stable_order
-from xpml.metrics.scores import on_device
+from xpml.metrics.arguments import on_device
 
 
 class _Hits(NamedTuple):

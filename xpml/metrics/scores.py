@@ -1,13 +1,12 @@
-"""Scores for predicted labels, probabilities and values."""
+"""Scores for predicted labels and probabilities."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from xpml.backend import HOST, Array, Namespace, is_array, move, namespace_of
+from xpml.backend import HOST, Array, Namespace, move
 from xpml.data import settings
 from xpml.data.arrays import as_array, read_targets, read_weights, require_rows
 from xpml.data.labels import Labels, items, read_labels, shared_classes
+from xpml.metrics.arguments import on_device, summed
 
 
 class PrecisionRecallF1(NamedTuple):
@@ -25,9 +24,17 @@ def accuracy(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
     >>> metrics.accuracy(["a", "b", "b", "c"], ["a", "b", "c", "c"])
     0.75
     """
+    hits, total = summed(_hits, y_true, y_pred, sample_weight)
+    return hits / total
+
+
+def _hits(y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[float, float]:
     with on_device(y_true, y_pred) as xp:
         truth, guess, weight = _label_pair(xp, y_true, y_pred, sample_weight)
-        return float(_mean(xp, xp.astype(truth.codes == guess.codes, xp.wide), weight))
+        is_right = truth.codes == guess.codes
+        if weight is None:
+            return int(xp.count_nonzero(is_right)), is_right.shape[0]
+        return float(xp.sum(xp.where(is_right, weight, 0.0))), float(xp.sum(weight))
 
 
 def precision_recall_f1(
@@ -166,46 +173,6 @@ def best_cut(
     return float(middle if middle > below else above), float(f_scores[best])
 
 
-def rmse(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
-    """The root of the mean squared error, for shapes (m,) or (m, k); averaged over k targets.
-
-    >>> from xpml import metrics
-    >>> metrics.rmse([1, 2], [4, 5])
-    3.0
-    """
-    with on_device(y_true, y_pred) as xp:
-        truth, guess, weight = _value_pair(xp, y_true, y_pred, sample_weight)
-        return float(xp.mean(xp.sqrt(_mean(xp, (truth - guess) ** 2, weight))))
-
-
-def r2(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
-    """The share of variance explained, for shapes (m,) or (m, k); averaged over k targets.
-
-    A constant target scores 1 if it is predicted exactly, and otherwise 0.
-
-    >>> from xpml import metrics
-    >>> metrics.r2([0, 2, 4], [0, 2, 2])
-    0.5
-    """
-    with on_device(y_true, y_pred) as xp:
-        truth, guess, weight = _value_pair(xp, y_true, y_pred, sample_weight)
-        errors = xp.floats(_mean(xp, (truth - guess) ** 2, weight))
-        # Starting from an actual value makes a constant's variance exactly 0.
-        truth = truth - truth[0 if weight is None else int(xp.argmax(weight)), :]
-        variances = xp.floats(_mean(xp, (truth - _mean(xp, truth, weight)) ** 2, weight))
-    scores = [1 - e / v if v else float(e == 0) for e, v in zip(errors, variances, strict=True)]
-    return sum(scores) / len(scores)
-
-
-@contextmanager
-def on_device(*arguments: Any) -> Iterator[Namespace]:
-    """Compute off the host if any argument is off it."""
-    homes = [namespace_of(argument) for argument in arguments if is_array(argument)]
-    xp = next((home for home in homes if home is not HOST), HOST)
-    with xp.active():
-        yield xp
-
-
 def _mean(xp: Namespace, values: Array, weight: Array | None) -> Array:
     if weight is None:
         return xp.sum(values, axis=0) / values.shape[0]
@@ -224,18 +191,6 @@ def _label_pair(
         guess.recoded(classes),
         read_weights(sample_weight, xp, m, "y_true"),
     )
-
-
-def _value_pair(
-    xp: Namespace, y_true: Any, y_pred: Any, sample_weight: Any
-) -> tuple[Array, Array, Array | None]:
-    truth = read_targets(y_true, xp, None, "y_true")
-    m = truth.shape[0]
-    guess = read_targets(y_pred, xp, m, "y_pred", "y_true")
-    truth, guess = (xp.reshape(xp.cast(values, xp.wide), (m, -1)) for values in (truth, guess))
-    if truth.shape != guess.shape:
-        raise ValueError(f"y_true has {truth.shape[1]} targets, but y_pred has {guess.shape[1]}.")
-    return truth, guess, read_weights(sample_weight, xp, m, "y_true")
 
 
 def _positive_label(classes: list[Any], positive: Any, otherwise: str) -> Any:

@@ -86,17 +86,19 @@ def summary_of(
             f"The fit is penalised (l2={objective.l2:g}), so errors come from the penalised "
             "Hessian. Classical tests need l2=0."
         )
+    if objective.rows.weight is not None:
+        notes.append(f"Weights count as repeated rows: {m:,.6g} in all.")
     if not HOST.all_finite(stderr):
         notes.append("nan: the data cannot identify the coefficient, or leaves no residual.")
     errors = f"robust (HC{int(is_linear)})" if robust else "classical"
+    kind = "Linear" if is_linear else "Logistic"
     arrays = {"coef": coef, "stderr": stderr, "statistic": statistic, "pvalue": 2 * tail}
     return Summary(
         names=["intercept", *features][shown],
         **move(arrays | {"conf_int": interval}, home),
         log_likelihood=found.log_likelihood,
         aic=2 * (found.n_parameters - found.log_likelihood),
-        _title=f"{'Linear' if is_linear else 'Logistic'} regression on {m:,.12g} rows, "
-        f"{errors} standard errors",
+        _title=f"{kind} regression on {objective.rows.n_rows:,} rows, {errors} standard errors",
         _headings=[
             "coef",
             "stderr",

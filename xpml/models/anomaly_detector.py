@@ -7,10 +7,12 @@ from typing import Any, Self
 from xpml.backend import Array, Namespace, move, namespace_of
 from xpml.backend.random import check_seed, generator
 from xpml.base.estimator import Estimator
-from xpml.data import settings
-from xpml.data.arrays import is_single, read_weights, require_finite, require_rows
+from xpml.data import chunks, settings
+from xpml.data.arrays import as_array, is_single, read_weights, require_finite, require_rows
+from xpml.data.blocks import Block
 from xpml.data.labels import read_anomalies
-from xpml.data.rows import Block, Rows
+from xpml.data.rows import Rows
+from xpml.data.sources import rows_of
 from xpml.metrics.scores import best_cut
 from xpml.moments import Moments, moments, precise_moments, require_square
 from xpml.objectives.gaussian import Gaussian
@@ -154,7 +156,10 @@ class GaussianAnomalyDetector(Estimator):
 
         In y an anomaly is `True` or 1; or −1 if the labels are ±1. A `beta` above 1 favours recall.
         """
-        scores, beta = self.score_samples(X), settings.number("beta", beta, ends="()")
+        scores, beta = (
+            as_array(self.score_samples(X), "X"),
+            settings.number("beta", beta, ends="()"),
+        )
         xp = namespace_of(scores)
         with xp.active():
             is_anomaly = read_anomalies(y, xp)
@@ -209,7 +214,9 @@ class GaussianAnomalyDetector(Estimator):
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean log density of X."""
-        return float(self._from_scores(X, lambda xp, scores: xp.mean(xp.cast(scores, xp.wide))))
+        scores = self.score_samples(X)[:, None]
+        with (xp := namespace_of(chunks.example(scores))).active():
+            return float(rows_of(xp, scores, xp.wide, None).kept_near().mean()[0])
 
     @property
     def offset_(self) -> float:
@@ -217,9 +224,11 @@ class GaussianAnomalyDetector(Estimator):
         return self.threshold_
 
     def _from_scores(self, X: Any, finish: Callable[[Namespace, Array], Array]) -> Array:
-        scores = self.score_samples(X)
-        with (xp := namespace_of(scores)).active():
-            return finish(xp, scores)
+        def finished(_: int, scores: Array) -> Array:
+            with (xp := namespace_of(scores)).active():
+                return finish(xp, scores)
+
+        return chunks.mapped(finished, self.score_samples(X))
 
     def _scored(
         self, X: Any, measure: Callable[..., Any], finish: Callable[[Namespace, Array], Array]

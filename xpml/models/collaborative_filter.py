@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import count
 from typing import Any, Self
 
-from xpml.backend import Array, Namespace, fitting_namespace, move
+from xpml.backend import Array, Namespace, fitting_namespace, move, namespace_of
 from xpml.backend.random import generator
 from xpml.base.iterative import Monitored
 from xpml.data import settings
@@ -82,7 +82,7 @@ class CollaborativeFilter(Monitored, FactorModel):
         """Fit to m (user, item) pairs and their ratings. A repeated pair keeps its last rating."""
         solver = settings.choice("solver", self.solver, "als", "lbfgs")
         columns, names = pair_columns(pairs)
-        xp = fitting_namespace(self.backend, columns[0])
+        xp = fitting_namespace(self.backend, namespace_of(columns[0]), columns[0].shape[0])
         with self._all_or_nothing(), xp.active(), xp.parallel(64 * columns[0].shape[0]):
             users, things = read_pairs(pairs, xp)
             for j, side in enumerate((users, things)):

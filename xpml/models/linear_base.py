@@ -44,9 +44,11 @@ class LinearModel(Iterative, Supervised):
                     f"summary covers one target or two classes, but this model has "
                     f"{self._n_outputs()} outputs: fit a model for each."
                 )
-            objective = self._objective(self._with_known_targets(rows, y), self._loss)
+            rows, factors = self._with_known_targets(rows, y)
+            robust = robust or factors != [1, 1]  # Class weights leave the likelihood behind.
+            objective = self._objective(rows, self._loss)
             eps = rows.xp.eps(move(self.coef_, rows.xp).dtype)
-            found = infer(objective, self._theta(rows.xp), robust, eps)
+            found = infer(objective, self._theta(rows.xp), eps, robust, factors)
             names = self.__dict__.get("_columns_") or [f"x{j}" for j in range(rows.n_features)]
             return summary_of(found, objective, names, alpha, robust, home)
 

@@ -9,6 +9,7 @@ from xpml.data.rows import Rows
 from xpml.models.linear_base import LinearModel
 from xpml.moments import Moments
 from xpml.objectives.losses import SQUARED
+from xpml.solvers.conjugate import conjugate_gradients
 from xpml.solvers.factored import Factored, extended
 from xpml.solvers.least_squares import Solution, least_squares, solve
 from xpml.solvers.monitor import Progress
@@ -22,7 +23,8 @@ class LinearRegression(LinearModel, Regressor):
     Args:
         l2: λ, which is the `alpha` of scikit-learn's `Ridge`. 0 is ordinary least squares.
         fit_intercept: Whether to fit θ₀, which is never penalised.
-        solver: "auto" solves directly. "lbfgs", "gd", "sgd" and "adam" iterate.
+        solver: "auto" solves directly, or by conjugate gradients on thousands of sparse columns.
+            "lbfgs", "gd", "sgd" and "adam" iterate.
         learning_rate: For "gd", "sgd" and "adam": "auto", or a number for the textbook update.
         batch_size: The rows in a mini-batch of "sgd" or "adam".
         momentum: For "gd" and "sgd", or Adam's β₁.
@@ -79,7 +81,11 @@ class LinearRegression(LinearModel, Regressor):
         with self._fitting(X, sample_weight, resume) as rows:
             rows = self._with_targets(rows, y)
             objective = self._objective(rows, SQUARED)
-            if is_direct:
+            if is_direct and rows.n_features > rows.square_limit:
+                with self._monitored(1e-8) as monitor:
+                    self._keep(conjugate_gradients(objective, monitor), rows)
+                self.rank_ = self._summary_ = None
+            elif is_direct:
                 solution, self._summary_ = least_squares(rows, objective.l2, objective.intercept)
                 self._keep_direct(solution, rows)
             else:

@@ -58,7 +58,7 @@ class NetworkModel(Iterative):
 
     def _train(self, rows: Rows, loss: Loss) -> None:
         xp, descent, rng = rows.xp, self._descent("adam"), generator(self.random_state)
-        network, whole, stopping = self._network(rows, loss), rows, None
+        network, stopping = self._network(rows, loss), None
         if settings.flag("early_stopping", self.early_stopping):
             fraction = settings.number("validation_fraction", self.validation_fraction, 0, 1, "()")
             rows, held_out = split(rows, fraction, loss is not SQUARED, rng)
@@ -76,9 +76,7 @@ class NetworkModel(Iterative):
         with self._monitored(1e-2 if descent.is_stochastic else 1e-3) as monitor:
             monitor.unit = unit
             if self.early_stopping:
-                validation = NetworkObjective(
-                    standardised(whole, units).subset(held_out), network, 0
-                )
+                validation = NetworkObjective(standardised(held_out, units), network, 0)
                 stopping = EarlyStopping(validation, settings.integer("patience", self.patience))
                 monitor.is_over = stopping.is_over
             if descent.is_stochastic:

@@ -8,7 +8,8 @@ from xpml.backend import Array, move
 from xpml.backend.random import check_seed
 from xpml.base.transformer import Transformer
 from xpml.data import settings
-from xpml.data.rows import Block, Rows
+from xpml.data.blocks import Block
+from xpml.data.rows import Rows
 from xpml.solvers.factored import extended
 from xpml.solvers.principal_axes import Axes, axes_of, principal_axes
 

@@ -7,7 +7,8 @@ from typing import Any, Self
 from xpml.backend import Array, Namespace, elementwise, move
 from xpml.base.transformer import Transformer
 from xpml.data import settings
-from xpml.data.rows import Block, Rows
+from xpml.data.blocks import Block
+from xpml.data.rows import Rows
 from xpml.moments import Moments, moments
 
 

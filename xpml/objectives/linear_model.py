@@ -4,7 +4,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from xpml.backend import Array, Namespace
-from xpml.data.rows import Block, Rows
+from xpml.data.blocks import Block
+from xpml.data.rows import Rows
 from xpml.objectives.losses import Loss
 
 #: Temporary floats for each logit while a loss is evaluated.

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from functools import reduce
 
 from xpml.backend import Array, Namespace
+from xpml.data.blocks import merged
 from xpml.data.ratings import Ratings
-from xpml.data.rows import merged
 from xpml.solvers.buckets import PIECE, Bucket, Side, batch_entries, buckets
 
 _CONJUGATE_STEPS = 2

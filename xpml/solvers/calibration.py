@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from xpml.backend import Array, move, namespace_of
-from xpml.data.rows import Block, Rows
+from xpml.data.blocks import Block
+from xpml.data.rows import Rows
 from xpml.objectives.gaussian import Gaussian
 
 _RESERVOIR_VALUES = 2_000_000
@@ -86,6 +87,7 @@ class Reservoir:
 
     @classmethod
     def extended(cls, earlier: "Reservoir | None", rows: Rows, rng: Any) -> "Reservoir":
+        rows.require_local("The detector's partial_fit")
         xp, size = rows.xp, min(max(_RESERVOIR_VALUES // rows.n_features, 1000), 20_000)
         numbers = xp.arange(rows.n_rows) if rows.counted is None else rows.counted
         keys = move(rng.random(numbers.shape[0]), xp)

@@ -3,7 +3,8 @@
 import math
 
 from xpml.backend import Array
-from xpml.data.rows import Block, Rows
+from xpml.data.blocks import Block, Largest
+from xpml.data.rows import Rows
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
 from xpml.objectives.losses import SQUARED
 from xpml.solvers.coordinates import Coordinates
@@ -26,9 +27,14 @@ def price(rows: Rows, form: Form) -> float:
     n, k = 1 + rows.n_features, rows.n_outputs
     width, count = (n * k, 1) if form is Form.JOINT else (n, k if form is Form.EACH else 1)
     stored = 8 * count * width**2
+    if rows.n_features > rows.square_limit or (form is Form.JOINT and not rows.is_dense):
+        return math.inf
     if stored > (2 << 30 if form is Form.SHARED or k == 1 else max(rows.nbytes // 32, 64 << 20)):
         return math.inf
-    one_pass = rows.n_rows * (n * (40 + 6 * k) + 800 * k) + 1e7
+    one_pass = (
+        rows.n_rows * ((1 + rows.row_size) * (40 + 6 * k) * (1 if rows.is_dense else 3) + 800 * k)
+        + 1e7
+    )
     return 1 + count * (sample_size(rows, form) * width**2 + 3 * width**3 + 3e6) / one_pass
 
 
@@ -132,9 +138,9 @@ class Curvature(Geometry):
         moved = theta - self._measured[1]
         moved = xp.cast(moved * xp.asarray(is_open, dtype=xp.wide), rows.dtype)
         farthest = rows.sum(
-            lambda block: [xp.max(xp.abs(logits(xp, moved, block.X)))], scratch=2 * self._k
+            lambda block: Largest(xp.max(xp.abs(logits(xp, moved, block.X)))), scratch=2 * self._k
         )
-        return bool(xp.max(xp.stack(farthest)) < _SAME_CURVATURE)
+        return bool(farthest.values < _SAME_CURVATURE)
 
     def solve(self, gradient: Array) -> Array:
         xp, (pull, push) = self.xp, self.coordinates()
@@ -184,7 +190,8 @@ class Curvature(Geometry):
         column, where one wild value could otherwise hide how far its weight has yet to go.
         """
         xp, rows, l2 = self.xp, self.rows, self.objective.l2
-        reach = self._hessians.sampler.reach(step)
+        sampler, k = self._hessians.sampler, self._k
+        reach = sampler.reach(step)
         reach = [max(reach)] if self._is_coupled else reach
         if all(far < 0.1 for far, asked in zip(reach, ask, strict=True) if asked):
             return ask
@@ -192,8 +199,8 @@ class Curvature(Geometry):
 
         def excess(block: Block) -> Array:
             z = logits(xp, both, block.X)
-            c = self._hessians.sampler.curvature(z[:, : self._k], block)
-            moved = xp.abs(z[:, self._k :])
+            c = sampler.curvature(z[:, :k], block)
+            moved = xp.abs(z[:, k:])
             along = xp.sum(c * moved * moved * (moved - 0.1), axis=0)
             if not l2:  # Nothing else would show that a group of rows is drifting away.
                 along = xp.maximum(along, 0) + xp.sum(
@@ -202,7 +209,7 @@ class Curvature(Geometry):
             by_column = xp.matmul((block.X * block.X).T, c * (xp.minimum(moved, 1.0) - 0.1))
             return xp.cast(xp.concat([along[None, :], by_column]), xp.wide)
 
-        total = rows.sum(excess, scratch=rows.n_features + 2 * SCRATCH_PER_LOGIT * self._k)
+        total = rows.sum(excess, scratch=rows.row_size + 2 * SCRATCH_PER_LOGIT * k)
         along = total[0, :] - 0.1 * l2 * xp.sum(step[1:, :] ** 2, axis=0)
         worst = xp.floats(xp.maximum(along, xp.max(total[1:, :], axis=0) - 0.1 * l2))
         return [not value > 0 for value in ([max(worst)] if self._is_coupled else worst)]
@@ -213,9 +220,5 @@ def _floors(objective: LinearObjective) -> list[float]:
     rows, xp = objective.rows, objective.rows.xp
     if objective.loss is SQUARED:
         return xp.floats((8 * xp.eps(rows.dtype)) ** 2 * rows.targets().mean(2))
-    floor = 0.0
-    if not objective.l2:
-        weight = rows.weight
-        lightest = 1.0 if weight is None else float(xp.min(xp.where(weight > 0, weight, xp.inf)))
-        floor = 1e-6 * lightest / rows.total_weight
+    floor = 0.0 if objective.l2 else 1e-6 * rows.lightest / rows.total_weight
     return [floor] * (1 if objective.loss.couples_outputs else rows.n_outputs)

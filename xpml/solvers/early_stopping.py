@@ -9,8 +9,9 @@ from xpml.data.rows import Rows
 from xpml.objectives.networks import NetworkObjective
 
 
-def split(rows: Rows, fraction: float, by_class: bool, rng: Any) -> tuple[Rows, Array]:
-    """The rows with those held out at weight 0, and the numbers of those."""
+def split(rows: Rows, fraction: float, by_class: bool, rng: Any) -> tuple[Rows, Rows]:
+    """The rows with those held out at weight 0, and those held out."""
+    rows.require_local("A network")
     xp = rows.xp
     groups = xp.zeros(rows.n_rows, dtype=xp.int32)
     if by_class:
@@ -24,7 +25,10 @@ def split(rows: Rows, fraction: float, by_class: bool, rng: Any) -> tuple[Rows, 
         )
     kept = HOST.ones(rows.n_rows, dtype=HOST.wide)
     kept[numbers] = 0
-    return rows.but(weight=weight * move(kept, xp)), move(numbers, xp)
+    training = rows.but(weight=weight * move(kept, xp))
+    if rows.is_on_disk:  # A copy of even a tenth might not fit in memory.
+        return training, rows.but(weight=weight - training.weight)
+    return training, rows.picked(numbers)
 
 
 class EarlyStopping:

@@ -8,6 +8,7 @@ import math
 from typing import Any
 
 from xpml.backend import Array, move
+from xpml.data.shuffling import gathered, shuffled
 from xpml.objectives.networks import NetworkObjective, row_shares
 from xpml.solvers.coordinates import Coordinates
 from xpml.solvers.descent import Descent
@@ -49,13 +50,16 @@ class Epochs:
         self._gradients = self.network.layers(xp, self._gradient)
         self._decay = xp.cast(objective.l2 / max(known_weight, rows.total_weight), rows.dtype)
 
-        self._counted = rows.counted
-        self.n_rows: int = rows.n_rows if self._counted is None else self._counted.shape[0]
+        self.n_rows: int = rows.n_rows if rows.counted is None else rows.counted.shape[0]
         automatic = min(max(self.n_rows // 16, 16), largest_batch)
         automatic = self.n_rows if self.n_rows <= _ONE_BATCH_ROWS else automatic
         self.batch_size = min(descent.batch_size or automatic, self.n_rows)
         self.n_steps = math.ceil(self.n_rows / self.batch_size)
-        batch_bytes = self.batch_size * sum(self.network.sizes) * xp.itemsize(rows.dtype)
+        batch_bytes = (
+            self.batch_size
+            * (rows.row_size + sum(self.network.sizes[1:]))
+            * xp.itemsize(rows.dtype)
+        )
         batches = min(max(_GATHER_BYTES // batch_bytes, 1), _MOST_GATHERED_BATCHES)
         self._gather = batches * self.batch_size
         self._masks = self._mask_bank(dropout) if dropout else []
@@ -72,25 +76,23 @@ class Epochs:
 
     def order(self) -> Array:
         """The row numbers of a new epoch."""
-        xp, count = self.xp, self.n_rows
-        order = (
-            move(self._rng.permutation(count), xp) if self._descent.shuffle else xp.arange(count)
-        )
-        return order if self._counted is None else xp.take(self._counted, order, axis=0)
+        if self._descent.shuffle:
+            return shuffled(self.rows, self._rng, self._gather)
+        return self.rows.numbers_of(self.xp.arange(self.n_rows))
 
     def run(self, order: Array, rates: Array) -> Array:
         """Step through the rows in `order`, a rate for each batch. Returns the cost on the way."""
         xp, rows, count = self.xp, self.rows, order.shape[0]
         schedule = xp.cast(self.updater.schedule(xp, rates), rows.dtype)
         picks = [move(self._rng.integers(bank.shape[0], size=count), xp) for bank in self._masks]
-        # Coordinates change between epochs, and a recording would keep the old ones.
-        steps = self._steps if self.coordinates else self._replayed
+        # Coordinates change between epochs, and sparse batches in size; a recording cannot.
+        steps = self._replayed if rows.is_dense and not self.coordinates else self._steps
         is_heavy = 2 * self.batch_size * self.x.shape[0] > _THREADED_FLOPS
         total = xp.zeros((), dtype=xp.wide)
         with xp.threaded_products() if is_heavy else rows.parallel():
-            for start in range(0, count, self._gather):
-                part = slice(start, min(start + self._gather, count))
-                block = rows.take(order[part])
+            for i, block in enumerate(gathered(rows, order, self._gather)):
+                start = i * self._gather
+                part = slice(start, start + block.X.shape[0])
                 batches = slice(start // self.batch_size, math.ceil(part.stop / self.batch_size))
                 masks = [
                     xp.take(bank, pick[part], axis=0)

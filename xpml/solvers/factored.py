@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from xpml.backend import Array, Namespace, namespace_of
-from xpml.data.rows import Block, Rows
+from xpml.data.blocks import Block
+from xpml.data.rows import Rows
 from xpml.moments import DOUBLE_CONDITION, Moments, moments, pooled, precise_moments
 from xpml.solvers.gram_root import gram_root
 
@@ -69,7 +70,7 @@ def factored(summary: Moments | Factored, rows: Rows | None = None) -> Factored:
         if block.weight is None:
             return block.X, y
         root_weight = xp.sqrt(block.weight)[:, None]
-        return block.X * (root_weight * varies), None if y is None else y * root_weight
+        return block.X * varies * root_weight, None if y is None else y * root_weight
 
     source = (rows.but(dtype=xp.wide, shift=summary.mean[:n]), centred) if rows else None
     root = gram_root(xp, summary.scatter, source)
@@ -78,6 +79,11 @@ def factored(summary: Moments | Factored, rows: Rows | None = None) -> Factored:
 
 def extended(summary: Moments | Factored | None, rows: Rows) -> Factored:
     """The summary with these rows added."""
+    if rows.n_features > 4 * rows.square_limit:
+        raise ValueError(
+            f"partial_fit keeps an n × n summary, which is too large for {rows.n_features:,} "
+            "features that are stored like these: use fit."
+        )
     # Later rows may depend on any direction, however weak it is in this batch.
     batch = factored(summarise(rows.but(dtype=rows.xp.wide)))
     return batch if summary is None else factored(summary) + batch
@@ -90,8 +96,8 @@ def is_worth_keeping(rows: Rows) -> bool:
 
 def summarise(rows: Rows, first: Moments | None = None) -> Moments | Factored:
     """The cheapest summary that keeps even the weakest direction. `first` is `moments(rows)`."""
-    xp, n = rows.xp, rows.n_features
-    if rows.n_rows <= n:
+    xp = rows.xp
+    if rows.is_wide:
         return _few_rows(rows.but(dtype=xp.wide))
     found = precise_moments(rows, first)
     if found.eps > xp.eps(xp.wide) or found.is_conditioned(DOUBLE_CONDITION):

@@ -8,7 +8,8 @@ the weak subspace: all matrix products, so it runs at full speed on threads and 
 from collections.abc import Callable
 
 from xpml.backend import Array, Namespace
-from xpml.data.rows import Block, Rows
+from xpml.data.blocks import Block
+from xpml.data.rows import Rows
 from xpml.moments import DOUBLE_CONDITION, correlations
 
 #: A block's part of A and of the targets B, or `None` without targets.

@@ -10,7 +10,8 @@ from functools import partial
 from typing import NamedTuple
 
 from xpml.backend import Array, Namespace
-from xpml.data.rows import Block, Rows
+from xpml.data.blocks import Block, Largest
+from xpml.data.rows import Rows
 from xpml.moments import DOUBLE_CONDITION, Moments, correlations
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
 from xpml.objectives.losses import SQUARED
@@ -36,8 +37,13 @@ class _Root(NamedTuple):
     is_identified: Array
 
 
-def infer(objective: LinearObjective, theta: Array, robust: bool, eps: float) -> Inference:
-    """At θ of shape (1 + features, 1), which is the optimum rounded to a precision of `eps`."""
+def infer(
+    objective: LinearObjective, theta: Array, eps: float, robust: bool, class_factors: list[float]
+) -> Inference:
+    """At θ of shape (1 + features, 1), which is the optimum rounded to a precision of `eps`.
+
+    `class_factors` are those in the rows' weights for y = 0 and y = 1, which are no repeats.
+    """
     rows, xp, is_linear = objective.rows, objective.rows.xp, objective.loss is SQUARED
     if rows.n_features > _MOST_FEATURES:
         raise ValueError(
@@ -55,8 +61,12 @@ def infer(objective: LinearObjective, theta: Array, robust: bool, eps: float) ->
     gradient = m * gradient
     gradient[1:, :] += l2 * theta[1:, :]
     _require_optimum(objective, theta, xp.matmul(B.T, gradient), noise, eps)
+    if not (is_linear or l2):
+        _require_overlap(rows, xp.matmul(B, xp.matmul(B.T, gradient)))
     if robust:
-        variance = _sandwich(objective, theta, B) * (m / freedom if is_linear else 1.0)
+        variance = _sandwich(objective, theta, B, class_factors) * (
+            m / freedom if is_linear else 1.0
+        )
     else:
         variance = noise * xp.sum(B * B, axis=1)
     likelihood = -loss
@@ -112,22 +122,40 @@ def _identified(xp: Namespace, found: Spectrum, mean: Array) -> Array:
     return xp.concat([xp.reshape(is_level, (1,)), ~is_free])
 
 
-def _sandwich(objective: LinearObjective, theta: Array, B: Array) -> Array:
+def _sandwich(objective: LinearObjective, theta: Array, B: Array, factors: list[float]) -> Array:
     """The diagonal of H⁻¹ (Σ w r² xxᵀ) H⁻¹, with the middle summed in whitened coordinates."""
     rows, xp = objective.rows, objective.rows.xp
     middle = rows.sum(
-        partial(_score_products, objective, theta, B), scratch=2 * B.shape[1], at_least=256
+        partial(_score_products, objective, theta, B, factors), scratch=2 * B.shape[1], at_least=256
     )
     return xp.maximum(xp.sum(xp.matmul(B, middle) * B, axis=1), 0.0)
 
 
-def _score_products(objective: LinearObjective, theta: Array, B: Array, block: Block) -> Array:
+def _score_products(
+    objective: LinearObjective, theta: Array, B: Array, factors: list[float], block: Block
+) -> Array:
     xp = objective.rows.xp
     residual = objective.loss.evaluate(xp, logits(xp, theta, block.X), block.y)[1]
     if block.weight is not None:
-        residual = residual * xp.sqrt(block.weight)[:, None]
+        factor = factors[0] + (factors[1] - factors[0]) * block.y
+        residual = residual * xp.sqrt(block.weight[:, None] * factor)
     scores = logits(xp, B, block.X) * residual
     return xp.matmul(scores.T, scores)
+
+
+def _require_overlap(rows: Rows, newton_step: Array) -> None:
+    """Where classes separate, a Newton step moves logits by about 1 however far the fit went."""
+    xp = rows.xp
+
+    def reach(block: Block) -> Largest:
+        moved = xp.abs(logits(xp, newton_step, block.X))[:, 0]
+        return Largest(xp.max(moved if block.weight is None else moved * xp.sign(block.weight)))
+
+    if rows.sum(reach, scratch=3).values > 0.5:
+        raise ValueError(
+            "Some or all rows are perfectly separable, so with l2=0 the coefficients have no "
+            "optimum and no standard errors: set l2 > 0, or drop the separating column."
+        )
 
 
 def _require_optimum(

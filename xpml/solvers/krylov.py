@@ -8,7 +8,8 @@ from functools import partial
 from typing import Any
 
 from xpml.backend import Array, Namespace, move
-from xpml.data.rows import Block, Rows
+from xpml.data.blocks import Block
+from xpml.data.rows import Rows
 from xpml.moments import Moments
 
 _MOST_BLOCKS = 12

@@ -38,10 +38,9 @@ def least_squares(
     rows: Rows, l2: float, intercept: bool
 ) -> tuple[Solution, Moments | Factored | None]:
     """Minimise ‖Xθ − y‖² + λ‖θ'‖². The summary is `None` if it would be as large as big X."""
-    if rows.n_features > rows.n_rows:
-        return _in_row_space(rows, l2, intercept), summarise(rows) if is_worth_keeping(
-            rows
-        ) else None
+    if rows.is_wide and rows.n_features > rows.n_rows:
+        summary = summarise(rows) if is_worth_keeping(rows) else None
+        return _in_row_space(rows, l2, intercept), summary
     return _in_feature_space(rows, l2, intercept)
 
 

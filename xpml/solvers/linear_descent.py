@@ -20,6 +20,8 @@ from xpml.solvers.updates import Updater
 
 def descend(objective: LinearObjective, theta: Array, descent: Descent, monitor: Monitor) -> Array:
     """Minimise the objective from θ of shape (1 + features, outputs)."""
+    if descent.is_stochastic:
+        objective.rows.require_local(f"solver={descent.solver!r}, unlike 'auto',")
     if descent.rate is None:
         method = _adaptive_epochs if descent.is_stochastic else _line_searches
         return preconditioned(objective, theta, partial(method, descent), monitor)

@@ -31,6 +31,7 @@ class Stream:
 
     def including(self, rows: Rows, with_targets: bool = False) -> "Stream":
         """The stream with these rows added."""
+        rows.require_local("A network or a stochastic epoch")
         features = Scaling.of(rows)
         targets = Scaling.of(rows.targets(), robust=False) if with_targets else None
         return replace(

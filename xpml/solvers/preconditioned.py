@@ -7,8 +7,10 @@ The data is moved near the origin, wide data goes to its row space, and the meth
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from xpml.backend import Array
+from xpml.data.blocks import Block
 from xpml.moments import centred_targets, impression
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
 from xpml.objectives.losses import SQUARED
@@ -35,7 +37,7 @@ def preconditioned(
     """Minimise the objective from θ of shape (1 + features, outputs)."""
     m, n = objective.rows.n_rows, objective.rows.n_features
     fit = _Fit(objective, method, monitor, lambda theta: theta)
-    if n < m:
+    if not objective.rows.is_wide:
         return fit.solve(theta)
     if m > _QUICK_ROW_SPACE and objective.l2:
         theta, _ = fit.run(theta, limit=m / 30 + m * m / (5 * n))  # The row space's price.
@@ -68,7 +70,8 @@ class _Fit:
         summary = feature_summary(rows, objective.intercept)
         found = spectrum(summary, objective.l2 > 0)
         turn = None
-        if found.sizes.shape[0] and xp.min(found.sizes) < _WEAK * xp.max(found.sizes):
+        is_uneven = found.sizes.shape[0] and xp.min(found.sizes) < _WEAK * xp.max(found.sizes)
+        if is_uneven and rows.is_dense:
             # On X's singular vectors, scaling the columns brings out even the weakest direction.
             turn = xp.linalg.svd(summary.square_root())[2].T
         if (turn is not None or objective.rows.dtype != xp.wide) and self.monitor.allows_step():
@@ -118,15 +121,18 @@ class _Fit:
 def _is_held_by_nothing(objective: LinearObjective, theta: Array) -> bool:
     """Whether some direction of θ affects only rows that are already classified with certainty."""
     rows, xp = objective.rows.but(dtype=objective.rows.xp.wide), objective.rows.xp
-    in_doubt = rows.map(
-        lambda block: objective.loss.curvature(xp, logits(xp, theta, block.X)) > 1e-8,
-        scratch=SCRATCH_PER_LOGIT * theta.shape[1],
-    )
-    if xp.all(in_doubt):
-        return False
-    full = rank(rows, objective.intercept)
+    loss, full = objective.loss, None
+
+    def doubt(j: int, block: Block) -> Array:
+        in_doubt = xp.astype(loss.curvature(xp, logits(xp, theta, block.X))[:, j] > 1e-8, xp.wide)
+        return in_doubt if block.weight is None else in_doubt * block.weight
+
     for j in range(theta.shape[1]):
-        weight = xp.astype(in_doubt[:, j], xp.wide) * (1.0 if rows.weight is None else rows.weight)
-        if not xp.any(weight > 0) or rank(rows.but(weight=weight), objective.intercept) < full:
+        scratch = SCRATCH_PER_LOGIT * theta.shape[1]
+        doubted = rows.but(weight=rows.map(partial(doubt, j), scratch=scratch))
+        if doubted.total_weight == rows.total_weight:
+            continue
+        full = full or rank(rows, objective.intercept)
+        if not doubted.total_weight or rank(doubted, objective.intercept) < full:
             return True
     return False

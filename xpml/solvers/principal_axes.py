@@ -11,6 +11,7 @@ from xpml.solvers.krylov import block_width, leading_eigenpairs
 from xpml.solvers.row_space import RowSpace
 
 _USUAL_PASSES = 25
+_MOST_PASSES = 300
 # An eigenvalue within this many roundings of the largest needs no second look at the rows.
 _SAFE_ROUNDINGS = 3e4
 
@@ -29,13 +30,18 @@ def principal_axes(
     """The first `wanted` axes, or enough for that share of the variance; and any summary."""
     m, n, side = rows.n_rows, rows.n_features, min(rows.n_rows, rows.n_features)
     direct_passes = (m * n * side + 20 * side**3) / (4 * m * n * block_width(int(wanted)))
-    if wanted >= 1 and direct_passes > _USUAL_PASSES and side > 500:
+    is_too_broad = n > rows.square_limit
+    if wanted >= 1 and (
+        (is_too_broad and wanted < side / 4) or (direct_passes > _USUAL_PASSES and side > 500)
+    ):
         columns = moments(rows, diagonal=True)
-        rng = generator(random_state)
-        if found := leading_eigenpairs(rows, columns, int(wanted), rng, direct_passes):
+        rng, most = generator(random_state), _MOST_PASSES if is_too_broad else direct_passes
+        if found := leading_eigenpairs(rows, columns, int(wanted), rng, most):
             return _tidied(Axes(found[1].T, found[0], columns), wanted), None
+    if is_too_broad:
+        rows.require_local(f"PCA of {n:,} features, unless for a few strong components,")
     require_square(rows.xp, side, "ask for a small whole number of components")
-    if n > m:
+    if n > m and rows.is_wide:
         return _in_row_space(rows, wanted), summarise(rows) if is_worth_keeping(rows) else None
     first = moments(rows)
     axes = axes_of(first, wanted)

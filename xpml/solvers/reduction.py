@@ -29,7 +29,8 @@ class Reduction:
         parts = [xp.zeros((rows.n_rows, int(not self._space.rank)), dtype=xp.wide)]
         if self._heavy.shape[0]:
             self._space = RowSpace(rows, centre, xp.astype(~self._is_heavy, xp.wide))
-            parts = [rows.columns(self._heavy) - xp.take(self._mean, self._heavy)]
+            heavy = rows.but(dtype=xp.wide).map(lambda block: xp.take(block.X, self._heavy, axis=1))
+            parts = [heavy - xp.take(self._mean, self._heavy)]
         X = xp.concat([self._space.coordinates(), *parts], axis=1)
         self.rows = rows.but(X=X, dtype=xp.wide, names=None)
 

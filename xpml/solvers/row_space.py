@@ -6,7 +6,8 @@ back. V is never formed, and X is read a block of columns at a time.
 """
 
 from xpml.backend import Array
-from xpml.data.rows import Block, Rows
+from xpml.data.blocks import Block
+from xpml.data.rows import Rows
 from xpml.moments import DOUBLE_CONDITION, require_square
 from xpml.solvers.gram_root import gram_root
 

@@ -1,5 +1,6 @@
 """On many rows, the rough early work of a linear fit can be done on a sample of them."""
 
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import replace
@@ -13,13 +14,17 @@ from xpml.solvers.memory import Memory
 from xpml.solvers.monitor import Monitor
 
 _LEAST_ROWS = 2000
+_MOST_BYTES = 32 << 20  # Of a file.
 _LEAST_SIGHTINGS = 50  # A class or column that shows less often would be fitted to noise.
 
 
 def sample_of(objective: LinearObjective) -> tuple[LinearObjective | None, bool]:
     """The objective on a sample, if that is worthwhile, and whether it has kept every column."""
     rows, xp = objective.rows, objective.rows.xp
-    most = rows.n_rows * min(rows.stored_bytes / rows.nbytes, 1) / 16
+    if not (rows.is_dense and rows.is_local):
+        return None, False
+    room = min(rows.stored_bytes / 16, _MOST_BYTES if rows.is_on_disk else math.inf)
+    most = rows.n_rows * min(room / rows.nbytes, 1 / 16)
     count = int(min(most, max(200 * rows.n_features, 20_000)))
     if count < max(20 * rows.n_features, _LEAST_ROWS):
         return None, False

@@ -10,8 +10,10 @@ from functools import partial
 from typing import Any
 
 from xpml.backend import Array
+from xpml.backend.matrices import gram, weighted_design
 from xpml.backend.random import row_draws
-from xpml.data.rows import Block, Rows
+from xpml.data.blocks import Block, Largest
+from xpml.data.rows import Rows
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
 from xpml.objectives.losses import softmax
 
@@ -39,7 +41,7 @@ class Sampler:
 
     def __init__(self, objective: LinearObjective) -> None:
         self.objective, self.rows, self.xp = objective, objective.rows, objective.rows.xp
-        self._scratch = self.rows.n_features + SCRATCH_PER_LOGIT * self.rows.n_outputs
+        self._scratch = self.rows.row_size + SCRATCH_PER_LOGIT * self.rows.n_outputs
         #: The float of the sample's products: float32, until that proves too coarse.
         self.dtype = self.xp.float32 if self.rows.n_features >= 64 else self.xp.wide
         self._diagonal: Array | None = None  # Σ w c x² of the last draw, (1 + features, outputs).
@@ -97,8 +99,7 @@ class Sampler:
         scale = xp.cast(xp.minimum(xp.maximum(scale, 1e-37), 1e30), rows.dtype)
 
         def square(drawn: tuple[Any, ...]) -> tuple[Any, ...]:
-            factors = (parts[0] if len(parts) == 1 else xp.concat(parts) for parts in drawn[2:])
-            return *drawn[:2], *map(self._gram, factors)
+            return *drawn[:2], *(gram(xp, parts) for parts in drawn[2:])
 
         self._diagonal, largest, *grams = rows.sum(
             partial(self._draw, theta, form, outputs, scale),
@@ -108,13 +109,13 @@ class Sampler:
             runs=max(2, min(size // (4 * width), 16) // 2 * 2),
         )
         rows.require_finite(self._diagonal)
-        self._extent = scale[1:, :], xp.max(xp.stack(largest), axis=0)
+        self._extent = scale[1:, :], largest.values
         return self._diagonal, grams
 
     def _shares(self, theta: Array, careful: bool) -> Array:
         """Factors s on [1, X] such that Σᵢ wᵢ cᵢ Σⱼ sⱼ xᵢⱼ² is about 1 for each output."""
         rows, xp, diagonal = self.rows, self.xp, self._diagonal
-        if careful:
+        if careful or (diagonal is None and not rows.is_local):
             diagonal = self.exact_sums(theta, 2)
         elif diagonal is None:  # A column too rare to show in a probe makes its rows certain.
             probe = rows.probe(max(_PROBE_ROWS, min(16 * rows.n_features, rows.n_rows // 32)))
@@ -130,7 +131,7 @@ class Sampler:
         else:
             curvature = self.curvature(z, block)
             factors = [self._factor(block.X, curvature[:, j]) for j in outputs]
-        return tuple(map(self._gram, factors))
+        return tuple(gram(self.xp, [factor]) for factor in factors)
 
     def _draw(
         self, theta: Array, form: Form, outputs: list[int], scale: Array, block: Block
@@ -157,18 +158,13 @@ class Sampler:
                 factors.append([self._factor(X, share, xp.take(z, picked, axis=0))])
             else:
                 factors.append([self._factor(X, share * xp.take(strength[:, j], picked))])
-        return diagonal, [xp.max(leverage, axis=0)], *factors
-
-    def _gram(self, factor: Array) -> Array:
-        return self.xp.cast(self.xp.matmul(factor.T, factor), self.xp.wide)
+        return diagonal, Largest(xp.max(leverage, axis=0)), *factors
 
     def _factor(self, X: Array, weight: Array, z: Array | None = None) -> Array:
         """The rows √w [1, x], or with logits √w softmax(z) ⊗ [1, x]."""
         xp = self.xp
         root = xp.cast(xp.sqrt(weight), self.dtype)[:, None]
-        factor = xp.concat(
-            [root if self.objective.intercept else 0 * root, xp.cast(X, self.dtype) * root], axis=1
-        )
+        factor = weighted_design(xp, xp.cast(X, self.dtype), root, float(self.objective.intercept))
         if z is None:
             return factor
         spread = softmax(xp, xp.cast(z, self.dtype))[:, :, None] * factor[:, None, :]

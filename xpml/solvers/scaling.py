@@ -3,7 +3,9 @@
 from dataclasses import dataclass, replace
 
 from xpml.backend import Array, Namespace, namespace_of
-from xpml.data.rows import Block, Rows
+from xpml.backend.matrices import each_value, extremes
+from xpml.data.blocks import Block, Largest
+from xpml.data.rows import Rows
 from xpml.moments import impression, moments
 from xpml.objectives.networks import Network
 
@@ -28,24 +30,24 @@ class Scaling:
     def of(cls, rows: Rows, robust: bool = True) -> "Scaling":
         rows = rows.but(y=None, n_classes=0)
         xp, found = rows.xp, moments(rows, diagonal=True)
-        centre = xp.cast(found.mean, rows.dtype)
 
-        def extremes(block: Block) -> list[Array]:
+        def ends(block: Block) -> Largest:
             X = block.X
-            X = X if block.weight is None else xp.where(block.weight[:, None] > 0, X, centre)
-            return [xp.min(X, axis=0), xp.max(X, axis=0)]
+            if block.weight is not None and not xp.all(block.weight > 0):
+                X = xp.take(X, xp.nonzero(block.weight)[0], axis=0)
+            if not X.shape[0]:
+                return Largest(xp.full((2, X.shape[1]), -xp.inf, dtype=X.dtype))
+            low, high = extremes(xp, X)
+            return Largest(xp.stack([-low, high]))
 
-        scratch = 0 if rows.weight is None else rows.n_features
-        ends = xp.cast(xp.stack(rows.sum(extremes, scratch=scratch)), xp.wide)
-        low, high = xp.min(ends, axis=0), xp.max(ends, axis=0)
+        widest = rows.sum(ends, scratch=0 if rows.weight is None else rows.row_size).values
+        low, high = -xp.cast(widest[0, :], xp.wide), xp.cast(widest[1, :], xp.wide)
         varies = xp.astype(high - low > 8 * found.rounding, xp.wide)
         mean, deviation = found.mean, varies * xp.sqrt(found.scatter / found.weight)
         floor = varies * (high - low) / _WIDEST_RANGE
         if robust and rows.count >= SETTLED_ROWS / 2:
-            median, spread, ranked = impression(rows.sample(127))
-            quarter = ranked.shape[0] // 4
-            is_dense = ranked[-1 - quarter, :] > ranked[quarter, :]
-            is_crushed = is_dense & (floor > 4 * spread)
+            median, spread, quartile_gap, _ = impression(rows.sample(127))
+            is_crushed = (quartile_gap > 0) & (floor > 4 * spread)
             mean = xp.where(is_crushed, median, mean)
             deviation = xp.where(is_crushed, xp.minimum(deviation, 4 * spread), deviation)
             floor = xp.where(is_crushed, 4 * spread, floor)
@@ -136,9 +138,12 @@ def standardised(rows: Rows, units: Units) -> Rows:
     if xp.any(units.shift != 0) or xp.any(units.unscale != 1):
         unscale = xp.cast(units.unscale, rows.dtype)
 
+        def capped(values: Array) -> Array:
+            return xp.maximum(xp.minimum(values, _WILD), -_WILD)
+
         def scale(X: Array) -> Array:
             X *= unscale  # The shift has made a copy already.
-            return xp.maximum(xp.minimum(X, _WILD), -_WILD) if units.has_wild_values else X
+            return each_value(capped, X) if units.has_wild_values else X
 
         rows = rows.but(shift=units.shift, transform=scale)
     if xp.any(units.level != 0) or xp.any(units.spread != 1):

@@ -1,0 +1,37 @@
+"""Operations on a block of X that are spelled differently when it is sparse."""
+
+import operator
+from collections.abc import Callable
+from functools import reduce
+
+from xpml.backend.namespace import Array, Namespace
+from xpml.backend.sparse import SparseMatrix
+
+
+def each_value(function: Callable[[Array], Array], X: Array) -> Array:
+    """An elementwise function of X that keeps 0."""
+    return X.mapped(function) if isinstance(X, SparseMatrix) else function(X)
+
+
+def by_column(summarise: Callable[[Array], list[Array]], X: Array) -> list[Array]:
+    """Vectors with a summary of each column of a few rows."""
+    return X.by_column(summarise) if isinstance(X, SparseMatrix) else summarise(X)
+
+
+def extremes(xp: Namespace, X: Array) -> tuple[Array, Array]:
+    """The least and the greatest value of each column."""
+    return X.extremes() if isinstance(X, SparseMatrix) else (xp.min(X, axis=0), xp.max(X, axis=0))
+
+
+def weighted_design(xp: Namespace, X: Array, weight: Array, constant: float) -> Array:
+    """[constant, X] with each row times its entry in the column `weight`."""
+    if isinstance(X, SparseMatrix):
+        return X.after_constant(constant) * weight
+    return xp.concat([constant * weight, X * weight], axis=1)
+
+
+def gram(xp: Namespace, parts: list[Array]) -> Array:
+    """AᵀA in float64, where A has the rows of all the parts."""
+    if len(parts) > 1 and not isinstance(parts[0], SparseMatrix):
+        parts = [xp.concat(parts)]  # One long product is quicker than many short ones.
+    return reduce(operator.add, (xp.cast(xp.matmul(part.T, part), xp.wide) for part in parts))

@@ -1,0 +1,62 @@
+"""Copying host arrays to a GPU in the background, through pinned buffers on several threads.
+
+That is some five times quicker than `cupy.asarray`, and runs beside the kernels of other work.
+"""
+
+import math
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from typing import Any
+
+import cupy
+import cupyx
+import numpy as np
+
+from xpml.backend import threads
+from xpml.backend.namespace import Array
+
+STAGING_BYTES = 16 << 20
+_MOST_THREADS = 8
+
+
+def in_device_dtype(x: Array) -> Array:
+    """`x` in the native byte order, and no wider than float64."""
+    if x.dtype.isnative and x.itemsize <= 8:
+        return x
+    return x.astype(np.float64 if x.itemsize > 8 else x.dtype.newbyteorder("="))
+
+
+def begin(x: Array, on_device: Callable[[], AbstractContextManager[Any]]) -> Callable[[], Array]:
+    """Start copying `x`. The result waits for the copy and returns it, in C order."""
+    is_turned = x.ndim == 2 and x.strides[0] == x.itemsize < x.strides[1]
+    host = in_device_dtype(x.T if is_turned else x)
+    with on_device():
+        out = cupy.empty(host.shape, host.dtype)
+        # The pool may have lent `out` to kernels that are still queued; later ones need not wait.
+        is_free = cupy.cuda.get_current_stream().record()
+    rows = min(max(STAGING_BYTES // host[:1].nbytes, 1), len(host))
+    workers = min(_MOST_THREADS, threads.thread_count(), math.ceil(len(host) / rows))
+
+    def copy_share(worker: int) -> None:
+        with on_device():
+            stream = cupy.cuda.Stream(non_blocking=True)
+            stream.wait_event(is_free)
+            staging = cupyx.empty_pinned((rows, *host.shape[1:]), host.dtype)
+            for start in range(worker * rows, len(host), workers * rows):
+                block = host[start : start + rows]
+                staging[: len(block)] = block
+                out[start : start + rows].set(staging[: len(block)], stream=stream)
+                stream.synchronize()
+
+    pool = ThreadPoolExecutor(workers, "xpml-upload")
+    shares = [pool.submit(copy_share, worker) for worker in range(workers)]
+    pool.shutdown(wait=False)
+
+    def finish() -> Array:
+        for share in shares:
+            share.result()
+        with on_device():
+            return cupy.ascontiguousarray(out.T) if is_turned else out
+
+    return finish

@@ -1,0 +1,30 @@
+"""A block of rows, and how the summaries of blocks are merged."""
+
+from typing import Any, NamedTuple
+
+from xpml.backend import Array, namespace_of
+
+
+class Block(NamedTuple):
+    """Some rows on the computing device, in the working float."""
+
+    X: Array
+    y: Array  # A column for each target or class; `None` if the rows have none.
+    weight: Array | None
+    note: Array | None  # Whatever a solver has attached to each row.
+    start: int
+
+
+class Largest(NamedTuple):
+    """A summary that merges to the elementwise maximum."""
+
+    values: Array
+
+
+def merged(first: Any, second: Any) -> Any:
+    """The sum of two summaries. Tuples are added item by item, and lists are joined."""
+    if type(first) is tuple:
+        return tuple(map(merged, first, second))
+    if type(first) is Largest:
+        return Largest(namespace_of(first.values).maximum(first.values, second.values))
+    return first + second

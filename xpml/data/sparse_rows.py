@@ -1,0 +1,35 @@
+"""Blocks of a sparse matrix, which stay sparse."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from xpml.backend import Array
+from xpml.data.blocks import Block
+from xpml.data.rows import Rows
+
+_MOST_FEATURES_SQUARED = 2048
+_VALUES_PER_COLUMN = 8
+
+
+class SparseRows(Rows):
+    """X is a `SparseMatrix`."""
+
+    is_dense = False
+
+    @property
+    def row_size(self) -> int:
+        return math.ceil(1.5 * self.X.values.shape[0] / self.n_rows) + 1  # Each has an index too.
+
+    @property
+    def square_limit(self) -> float:
+        return _MOST_FEATURES_SQUARED
+
+    def _shifted(self, X: Array) -> Array:
+        return X.minus(self.shift, self.dtype)
+
+    def sum(self, summarise: Callable[[Block], Any], *, at_least: int = 1, **options: Any) -> Any:
+        # A block's summary has an entry for every column, so the block should have many more.
+        outweighing = _VALUES_PER_COLUMN * self.n_features * 1.5 / self.row_size
+        at_least = max(at_least, math.ceil(min(outweighing, self.n_rows / 2)))
+        return super().sum(summarise, at_least=at_least, **options)
