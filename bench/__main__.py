@@ -1,4 +1,4 @@
-"""Run the benchmark: `python -m bench [--quick] [--gpu] [JOB ...]`."""
+"""Run the benchmark: `python -m bench [--quick] [--gpu] [--publish] [JOB ...]`."""
 
 import argparse
 import warnings
@@ -6,6 +6,7 @@ import warnings
 import xpml
 from bench.harness import Setting, measure
 from bench.jobs import ALL
+from bench.publish import draw_chart, publish
 from bench.report import HEADER, table_row
 
 
@@ -16,16 +17,22 @@ def main() -> None:
     parser.add_argument("--gpu", action="store_true", help="the GPU jobs instead of the CPU jobs")
     parser.add_argument("--list", action="store_true", help="only name the jobs")
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
+    parser.add_argument(
+        "--publish", action="store_true", help="put the rows in docs/performance.md"
+    )
     arguments = parser.parse_args()
     jobs = [
         job
         for job in ALL
-        if job.on_gpu == arguments.gpu and any(word in job.name for word in arguments.words or [""])
+        if job.on_gpu == arguments.gpu
+        and any(word in f"{job.section}: {job.name}" for word in arguments.words or [""])
     ]
     if not jobs:
         parser.error("no job has such a name; see --list")
+    if arguments.publish and (arguments.quick or arguments.alone):
+        parser.error("only full runs with their peers are published")
     if arguments.list:
-        print("\n".join(job.name for job in jobs))
+        print("\n".join(f"{job.section}: {job.name}" for job in jobs))
         return
     if arguments.gpu:
         xpml.set_backend("cupy")  # Fails at once, with the reason, if there is no GPU.
@@ -35,7 +42,12 @@ def main() -> None:
     warnings.simplefilter("ignore")  # Peers warn at the loose tolerances that they are offered.
     for job in jobs:
         setting = Setting(arguments.quick, arguments.gpu, arguments.alone)
-        print(table_row(measure(job, setting), with_floor=not arguments.quick), flush=True)
+        outcome = measure(job, setting)
+        print(table_row(outcome, with_floor=not arguments.quick), flush=True)
+        if arguments.publish:
+            publish(outcome)
+    if arguments.publish:
+        draw_chart()
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,7 @@ class Shape:
         extras = " Fortran" * (self.order == "F") + " off-centre" * bool(self.offset)
         return f"{rows} × {self.n:,} f{self.dtype[-2:]}{extras}"
 
+    @lru_cache(1)  # noqa: B019  Jobs on one shape follow each other, and share its data.
     def features(self, setting: Setting) -> Any:
         xp, m = library(setting), setting.rows(self.m)
         rng = xp.random.default_rng(0)
@@ -61,13 +63,28 @@ class Shape:
         X, xp = self.features(setting), library(setting)
         rng = xp.random.default_rng(1)
         noise = -xp.log(-xp.log(rng.random((len(X), classes))))
-        return X, (_signal(X, rng, classes) + noise).argmax(axis=1)
+        labels = (_signal(X, rng, classes) + noise).argmax(axis=1)
+        labels[:classes] = xp.arange(classes)
+        return X, labels
 
 
 def _signal(X: Any, rng: Any, columns: int) -> Any:
     z = X @ rng.standard_normal((X.shape[1], columns), dtype=X.dtype)
     z -= z[:1000].mean(axis=0)
     return z * (1.5 / z.std())
+
+
+def as_frame(X: Any) -> Any:
+    import pandas as pd
+
+    return pd.DataFrame(X, columns=[f"column {j}" for j in range(X.shape[1])])
+
+
+def as_words(labels: Any) -> Any:
+    """Class numbers as a pandas column of text, in the same order."""
+    import pandas as pd
+
+    return pd.Series(np.array([f"class {k:03}" for k in range(labels.max() + 1)], object)[labels])
 
 
 def course_digits() -> tuple[Any, Any] | None:
@@ -92,4 +109,8 @@ SMALL = Shape(100, 5)
 TALL = Shape(1_000_000, 100)
 BROAD = Shape(200_000, 500, "float32")
 WIDE = Shape(500, 20_000)
+TINY = Shape(150, 6)
+MIDDLING = Shape(5000, 400, "float32")
+NARROW = Shape(5_000_000, 10, order="F")
+HUGE = Shape(100_000, 2000, "float32")
 GPU = Shape(4_000_000, 256, "float32")

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 Run = Callable[[], Any]
+_FAR_BEHIND = 5
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Race:
     quality: Callable[[Any], float] | None = None
     target: float | None = None
     limit: Run | None = None
+    remark: Callable[[], str] | None = None
+    is_traceable: bool = True  # Whether its memory is in this process.
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ class Job:
     prepare: Callable[[Setting], Race | str]
     floor: float | None = None
     on_gpu: bool = False
+    section: str = "Fits"
 
 
 @dataclass
@@ -67,6 +71,7 @@ class Outcome:
     data_bytes: int = 0
     limit_seconds: float | None = None
     peers: dict[str, float] = field(default_factory=dict)
+    unfinished: set[str] = field(default_factory=set)  # Peers whose time is a lower bound.
     notes: list[str] = field(default_factory=list)
 
 
@@ -75,10 +80,12 @@ def measure(job: Job, setting: Setting) -> Outcome:
     if isinstance(race, str):
         return Outcome(job, notes=[race])
     outcome = Outcome(job, data_bytes=race.data_bytes)
-    result = race.ours()
+    outcome.extra_bytes, result = peak_bytes(race.ours, setting)  # This warms up, too.
+    outcome.extra_bytes *= race.is_traceable
     outcome.quality = race.quality and race.quality(result)
+    del result
     outcome.seconds = best_time(race.ours, setting)
-    outcome.extra_bytes = peak_bytes(race.ours, setting)
+    outcome.notes += [race.remark()] if race.remark else []
     outcome.limit_seconds = race.limit and best_time(race.limit, setting)
     target = race.target
     if outcome.quality is not None and target is None:
@@ -115,8 +122,10 @@ def _enter(peer: Peer, race: Race, target: Any, setting: Setting, outcome: Outco
             return
         if is_hopeless:
             return
-        if seconds > 20 * outcome.seconds + 2:
-            break
+        if seconds > _FAR_BEHIND * outcome.seconds + 0.5:  # Reaching the target takes longer yet.
+            outcome.peers[peer.name] = seconds
+            outcome.unfinished.add(peer.name)
+            return
     outcome.notes.append(f"{peer.name} ends at {quality:.4g} after {seconds:.2g} s")
 
 
@@ -129,12 +138,13 @@ def timed(run: Run, setting: Setting) -> tuple[float, Any]:
 
 
 def best_time(run: Run, setting: Setting, best: float = math.inf) -> float:
-    """The shortest of as many runs as fit the budget, and of at least one."""
+    """The shortest of as many runs as fit the budget. `best` is the time of an earlier one."""
     gc.collect()
     time.sleep(0.1)  # Another library's idle threads spin for a while.
-    spent, count = 0.0, 0
-    budget = 0.2 if setting.quick else 0.5 if setting.on_gpu else 2.0
-    while spent < budget and count < 500:
+    spent, count = best if 3 < best < math.inf else 0.0, 0
+    budget = 0.2 if setting.quick else 1.0
+    # Runs of a few milliseconds have settled well before that.
+    while spent < budget and (count < 8 or spent < 0.15):
         seconds, _ = timed(run, setting)
         best, spent, count = min(best, seconds), spent + seconds, count + 1
     return best
@@ -145,14 +155,14 @@ def _finish(setting: Setting) -> None:
         sys.modules["cupy"].cuda.runtime.deviceSynchronize()
 
 
-def peak_bytes(run: Run, setting: Setting) -> int:
-    """The most memory that `run` holds at once, on the GPU for a GPU job."""
+def peak_bytes(run: Run, setting: Setting) -> tuple[int, Any]:
+    """The most memory that `run` holds at once, on the GPU for a GPU job; and its result."""
     if not setting.on_gpu:
         tracemalloc.start()
-        run()
+        result = run()
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        return peak
+        return peak, result
     import cupy
 
     pool, peak = cupy.cuda.MemoryPool(), 0
@@ -164,5 +174,5 @@ def peak_bytes(run: Run, setting: Setting) -> int:
         return memory
 
     with cupy.cuda.using_allocator(allocate):
-        run()
-    return peak
+        result = run()
+    return peak, result

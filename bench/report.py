@@ -1,6 +1,7 @@
 """Outcomes as the rows of a Markdown table."""
 
 import math
+from collections.abc import Iterable
 
 from bench.harness import Outcome
 
@@ -28,8 +29,17 @@ def duration(seconds: float | None) -> str:
 
 
 def table_row(outcome: Outcome, with_floor: bool) -> str:
+    return as_row(cells_of(outcome, with_floor).values())
+
+
+def as_row(cells: Iterable[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def cells_of(outcome: Outcome, with_floor: bool) -> dict[str, str]:
     ranked = sorted(outcome.peers, key=outcome.peers.__getitem__)
-    peers = [f"{name} {duration(outcome.peers[name])}" for name in ranked]
+    over = {name: ">" * (name in outcome.unfinished) for name in ranked}
+    peers = [f"{name} {over[name]}{duration(outcome.peers[name])}" for name in ranked]
     ratio = outcome.peers[ranked[0]] / outcome.seconds if ranked else None
     floor = outcome.job.floor if with_floor else None
     memory = (
@@ -43,11 +53,11 @@ def table_row(outcome: Outcome, with_floor: bool) -> str:
         outcome.job.name,
         duration(outcome.seconds),
         peers[0] if peers else "",
-        f"**{ratio:.1f}**" if ratio else "",
+        f"**{over[ranked[0]]}{ratio:.{1 if ratio > 0.3 else 2}f}**" if ratio else "",
         f"{floor:g}{', missed' if ratio and ratio < floor else ''}" if floor else "",
         duration(outcome.limit_seconds),
         "" if outcome.quality is None else f"{outcome.quality:.7g}",
-        memory if outcome.extra_bytes else "",
+        memory if outcome.extra_bytes > 1e6 else "",
         "; ".join(peers[1:] + outcome.notes),
     ]
-    return f"| {' | '.join(cells)} |"
+    return dict(zip(_COLUMNS, cells, strict=True))

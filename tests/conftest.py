@@ -22,7 +22,10 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--backend", action="append", choices=NAMES + ON_REQUEST, help="test only this backend (repeatable)"
+        "--backend",
+        action="append",
+        choices=NAMES + ON_REQUEST,
+        help="test only this backend (repeatable)",
     )
 
 

@@ -1,6 +1,17 @@
-"""The jobs, a module for each model."""
+"""The jobs: a module for fitting each model, and others for everything else."""
 
-from bench.jobs import descent, gaussian, linear, logistic, networks, pca, recommender
+from bench.jobs import (
+    descent,
+    functions,
+    gaussian,
+    large,
+    linear,
+    logistic,
+    methods,
+    networks,
+    pca,
+    recommender,
+)
 
 ALL = [
     *logistic.JOBS,
@@ -10,4 +21,7 @@ ALL = [
     *pca.JOBS,
     *gaussian.JOBS,
     *recommender.JOBS,
+    *methods.JOBS,
+    *functions.JOBS,
+    *large.JOBS,
 ]

@@ -66,5 +66,9 @@ JOBS = [
         Job(f"Gaussian fit and score {shape}", partial(_fit_and_score, shape), 4)
         for shape in (data.TALL, data.BROAD)
     ),
+    *(
+        Job(f"Gaussian fit and score {shape}", partial(_fit_and_score, shape))
+        for shape in (data.TINY, data.MIDDLING, data.NARROW)
+    ),
     Job(f"Gaussian score {_MILLION}", partial(_score, _MILLION), 3, on_gpu=True),
 ]

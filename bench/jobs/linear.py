@@ -11,7 +11,7 @@ from bench import data
 from bench.data import Shape
 from bench.harness import Job, Peer, Race, Run, Setting
 from bench.jobs.scoring import squared_cost
-from bench.peers import fitted, load, on_torch
+from bench.peers import fitted, on_torch
 
 
 def _torch_lstsq(X: Any, y: Any) -> Iterator[Run]:
@@ -36,6 +36,8 @@ def _race(shape: Shape, l2: float, setting: Setting) -> Race:
     if shape.n > shape.m:
         packages = ["sklearn"]  # sklearnex forms the n × n matrix, which takes a minute.
     peers = [peer(package, "Ridge", alpha=l2) for package in packages]
+    if X.nbytes > 300e6 and not setting.on_gpu:
+        packages = packages[:1]  # scikit-learn's own takes an SVD, and ten times as long as Ridge.
     peers += [peer(package, "LinearRegression") for package in packages if not l2]
     if setting.on_gpu:
         peers.append(Peer("torch.linalg.lstsq", "torch", on_torch(_torch_lstsq, X, y)))
@@ -48,26 +50,21 @@ def _race(shape: Shape, l2: float, setting: Setting) -> Race:
     )
 
 
-def _predict(shape: Shape, rows: int | None, setting: Setting) -> Race:
-    X, y = shape.regression(setting)
-    peer = load("sklearn.linear_model.LinearRegression")().fit(X[:2000], y[:2000])
-    model, X = xpml.LinearRegression().fit(X[:2000], y[:2000]), X[:rows]
-    peers = [Peer("sklearn", "sklearn", [partial(peer.predict, X)])]
-    return Race(partial(model.predict, X), peers, X.nbytes)
-
-
 def _fit(shape: Shape, floor: float | None = None, l2: float = 0.0, on_gpu: bool = False) -> Job:
     return Job(f"{'ridge' if l2 else 'linear'} {shape}", partial(_race, shape, l2), floor, on_gpu)
 
 
 JOBS = [
-    _fit(data.TALL, 1.5),
-    _fit(data.BROAD, 1.1),
-    _fit(replace(data.TALL, order="F", offset=10)),
-    _fit(data.WIDE, l2=1.0),
     _fit(data.SMALL, 2),
-    Job("linear predict, one row", partial(_predict, data.SMALL, 1), 2),
-    Job(f"linear predict {data.TALL}", partial(_predict, data.TALL, None)),
+    _fit(data.TINY, 2),
+    _fit(data.MIDDLING),
+    _fit(data.TALL, 1.5),
+    _fit(Shape(100_000, 100)),
+    _fit(replace(data.TALL, order="F", offset=10)),
+    _fit(data.BROAD, 1.1),
+    _fit(data.NARROW),
+    _fit(data.HUGE, l2=1.0),
+    _fit(data.WIDE, l2=1.0),
     _fit(data.GPU, 8, on_gpu=True),
     _fit(replace(data.GPU, offset=10), on_gpu=True),
 ]

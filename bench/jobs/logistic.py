@@ -29,8 +29,16 @@ def _glum(l2: float, X: Any, y: Any) -> Iterator[Run]:
     yield from tightening(lambda tol: estimator(alpha=l2 / len(X), gradient_tol=tol).fit(X, y))
 
 
-def _race(X: Any, y: Any, setting: Setting, l2: float = 1.0, multiclass: str = "softmax") -> Race:
-    classes = int(y.max() - y.min()) + 1
+def _race(
+    X: Any,
+    y: Any,
+    setting: Setting,
+    l2: float = 1.0,
+    multiclass: str = "softmax",
+    numbers: Any = None,
+) -> Race:
+    A, codes = numbers or (X, y)
+    classes = int(codes.max() - codes.min()) + 1
     one_vs_all = multiclass == "one_vs_all"
 
     def peer(package: str, solver: str) -> Peer:
@@ -45,19 +53,20 @@ def _race(X: Any, y: Any, setting: Setting, l2: float = 1.0, multiclass: str = "
         peers = [peer("sklearn", "lbfgs"), peer("sklearn", "newton-cg")]
         if len(X) < 50_000:  # The likely winner goes first, so that the others give up sooner.
             peers.reverse()
-        if X.shape[1] * (1 if one_vs_all or classes == 2 else classes) < 5000:
+        width = X.shape[1] * (1 if one_vs_all or classes == 2 else classes)
+        if width < 5000 and len(X) * width**2 < 1e11:  # Beyond that, forming the Hessian loses.
             peers.append(peer("sklearn", "newton-cholesky"))
             peers += [Peer("glum", "glum", _glum(l2, X, y))] * (classes == 2)
-        if X[:1000].mean(axis=0).max() > 5:  # Unscaled data defeats the others.
+        if A[:1000].mean(axis=0).max() > 5:  # Unscaled data defeats the others.
             peers.sort(key=lambda peer: "cholesky" not in peer.name)
         peers += [peer("sklearnex", "lbfgs"), peer("sklearnex", "newton-cg")]
-    theta = X[0].copy() if classes == 2 else X[:classes].T.copy()
+    theta = A[0].copy() if classes == 2 else A[:classes].T.copy()
     return Race(
         ours=lambda: xpml.LogisticRegression(l2, multiclass=multiclass).fit(X, y),
         peers=peers,
-        data_bytes=X.nbytes,
-        quality=partial(logistic_cost, X, y, l2, classes > 2 and not one_vs_all),
-        limit=(lambda: [(X @ theta).T @ X for _ in range(_PASSES)]) if X.nbytes > 50e6 else None,
+        data_bytes=A.nbytes,
+        quality=partial(logistic_cost, A, codes, l2, classes > 2 and not one_vs_all),
+        limit=(lambda: [(A @ theta).T @ A for _ in range(_PASSES)]) if A.nbytes > 50e6 else None,
     )
 
 
@@ -74,12 +83,11 @@ def _bundled(name: str, setting: Setting) -> Race:
     return _race(*load(f"sklearn.datasets.load_{name}")(return_X_y=True), setting)
 
 
-def _predict(shape: Shape, rows: int | None, setting: Setting) -> Race:
+def _frame(shape: Shape, setting: Setting) -> Race:
     X, y = shape.classification(setting)
-    peer = load("sklearn.linear_model.LogisticRegression")().fit(X[:2000], y[:2000])
-    model, X = xpml.LogisticRegression().fit(X[:2000], y[:2000]), X[:rows]
-    peers = [Peer("sklearn", "sklearn", [partial(peer.predict_proba, X)])]
-    return Race(partial(model.predict_proba, X), peers, X.nbytes)
+    frame, labels = data.as_frame(X), data.as_words(y)
+    race = _race(frame, labels, setting, numbers=(X, y))
+    return replace(race, peers=[peer for peer in race.peers if peer.name != "glum"])
 
 
 def _fit(shape: Shape, floor: float | None = None, classes: int = 2, on_gpu: bool = False) -> Job:
@@ -88,17 +96,23 @@ def _fit(shape: Shape, floor: float | None = None, classes: int = 2, on_gpu: boo
 
 
 JOBS = [
-    _fit(data.TALL, 4),
-    _fit(data.BROAD, 4),
-    _fit(replace(data.BROAD, order="F", offset=10)),
-    _fit(data.WIDE),
     _fit(data.SMALL, 2),
+    _fit(data.TINY, 2),
+    _fit(data.TINY, 2, classes=10),
     Job("logistic, breast cancer 569 × 30", partial(_bundled, "breast_cancer"), 2),
+    _fit(data.MIDDLING),
+    _fit(data.MIDDLING, classes=200),
     Job("one-vs-all, digits 5,000 × 400", partial(_course_digits, "one_vs_all"), 3),
     Job("softmax, digits 5,000 × 400", partial(_course_digits, "softmax"), 2),
     _fit(Shape(200_000, 50), classes=10),
-    Job("logistic predict_proba, one row", partial(_predict, data.SMALL, 1), 2),
-    Job(f"logistic predict_proba {data.TALL}", partial(_predict, data.TALL, None)),
+    _fit(Shape(100_000, 100)),
+    _fit(data.TALL, 4),
+    _fit(data.BROAD, 4),
+    _fit(Shape(50_000, 200, "float32", "F", offset=10)),
+    _fit(data.NARROW),
+    Job("logistic, frame of 500,000 × 10 and text labels", partial(_frame, Shape(500_000, 10))),
+    _fit(data.HUGE),
+    _fit(data.WIDE),
     _fit(data.GPU, 6, on_gpu=True),
     _fit(replace(data.GPU, m=1_000_000), classes=10, on_gpu=True),
 ]

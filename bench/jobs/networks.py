@@ -66,7 +66,18 @@ def _time_to_accuracy(accuracy: float, setting: Setting) -> Race | str:
     return Race(partial(_ours, *train, plan), peers, X.nbytes, error, target)
 
 
+def _small(shape: Shape, classes: int, setting: Setting) -> Race:
+    (X, y), plan = shape.classification(setting, classes), Plan(100, 20)
+    peers = [
+        Peer("sklearn", "sklearn", [partial(with_sklearn, X, y, plan)]),
+        Peer("PyTorch", "torch", [partial(with_torch, X.astype("float32"), y, plan)]),
+    ]
+    return Race(partial(_ours, X, y, plan, batch_size=BATCH), peers, X.nbytes)
+
+
 JOBS = [
+    Job(f"network {data.TINY}, 100 units, 20 epochs", partial(_small, data.TINY, 3), 2),
+    Job(f"network {data.MIDDLING}, 100 units, 20 epochs", partial(_small, data.MIDDLING, 10)),
     Job("network 60,000 × 784-256-10, 5 epochs", partial(_fixed_epochs, 5), 1.1),
     Job("network to 93% on 5,000 MNIST digits", partial(_time_to_accuracy, 0.93), 2),
     Job("network 60,000 × 784-256-10, 20 epochs", partial(_fixed_epochs, 20), 2, on_gpu=True),

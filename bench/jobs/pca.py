@@ -1,4 +1,4 @@
-"""PCA and feature preparation."""
+"""Fitting PCA."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -37,7 +37,7 @@ def _randomized(X: Any, count: int) -> Iterator[Run]:
 def _fit(shape: Shape, count: int, setting: Setting) -> Race:
     X = shape.features(setting)
     if count > 5:  # Beyond the shared factors the spectrum should fall too, as real ones do.
-        X /= (1 + array_namespace(X).arange(shape.n, dtype=X.dtype)) ** 0.5
+        X = X / (1 + array_namespace(X).arange(shape.n, dtype=X.dtype)) ** 0.5
     attempts = partial(fitted, _PCA, n_components=count)
     if setting.on_gpu:
         peers = [
@@ -51,6 +51,10 @@ def _fit(shape: Shape, count: int, setting: Setting) -> Race:
     else:
         peers = [Peer("sklearn randomized", "sklearn", _randomized(X, count))]
         peers.append(Peer("sklearn arpack", "sklearn", attempts(X, svd_solver="arpack")))
+        if 1000 < shape.n < shape.m:
+            peers.append(
+                Peer("sklearn covariance", "sklearn", attempts(X, svd_solver="covariance_eigh"))
+            )
         if shape.n <= 1000:
             peers[1:] = [
                 Peer(
@@ -68,50 +72,19 @@ def _fit(shape: Shape, count: int, setting: Setting) -> Race:
     )
 
 
-def _transform(ours: Any, peer: str, shape: Shape, setting: Setting, **settings: Any) -> Race:
-    X = shape.features(setting)
-    model, other = ours(**settings).fit(X[:2000]), load(peer)(**settings).fit(X[:2000])
-    peers = [Peer("sklearn", "sklearn", [partial(other.transform, X)])]
-    return Race(partial(model.transform, X), peers, X.nbytes)
-
-
-def _scaler_fit(setting: Setting) -> Race:
-    X = data.TALL.features(setting)
-    peers = [Peer("sklearn", "sklearn", fitted("sklearn.preprocessing.StandardScaler", X))]
-    return Race(partial(xpml.StandardScaler().fit, X), peers, X.nbytes)
-
-
 def _job(shape: Shape, count: int, floor: float | None, on_gpu: bool = False) -> Job:
     return Job(f"PCA {shape}, {count} components", partial(_fit, shape, count), floor, on_gpu)
 
 
-_NARROW = Shape(200_000, 10)
 JOBS = [
+    _job(data.SMALL, 2, 2),
+    _job(data.TINY, 2, 2),
+    _job(data.MIDDLING, 20, None),
     _job(data.TALL, 10, 1.6),
     _job(data.BROAD, 10, 1.2),
+    _job(data.NARROW, 3, None),
+    _job(data.HUGE, 20, None),
     _job(data.WIDE, 20, None),
-    _job(Shape(20_000, 5000), 20, None),
-    _job(data.SMALL, 2, 2),
-    Job(
-        f"PCA transform {data.TALL}",
-        partial(_transform, xpml.PCA, _PCA, data.TALL, n_components=10),
-    ),
-    Job(f"scaler fit {data.TALL}", _scaler_fit),
-    Job(
-        f"scaler transform {data.TALL}",
-        partial(_transform, xpml.StandardScaler, "sklearn.preprocessing.StandardScaler", data.TALL),
-    ),
-    Job(
-        f"polynomials {_NARROW}, degree 3",
-        partial(
-            _transform,
-            xpml.PolynomialFeatures,
-            "sklearn.preprocessing.PolynomialFeatures",
-            _NARROW,
-            degree=3,
-            include_bias=False,
-        ),
-    ),
     _job(data.GPU, 10, 1.3, on_gpu=True),
     _job(replace(data.GPU, offset=10), 10, None, on_gpu=True),
 ]

@@ -1,7 +1,7 @@
 """Collaborative filtering: fitting to the same held-out error, and serving."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ _SIZES = {
 }
 
 
+@lru_cache(1)
 def _ratings(millions: float, setting: Setting) -> tuple[Any, Any, Any, Any]:
     """Stars from eight tastes of falling weight, with long-tailed users and items; 2% held out."""
     xp, (users, items) = data.library(setting), _SIZES[millions]
@@ -134,7 +135,7 @@ JOBS = [
         for m in (2, 20, 19)
     ),
     *(
-        Job(f"{method}, {kind.__name__} ids", partial(_serve, method, kind))
+        Job(f"{method}, {kind.__name__} ids", partial(_serve, method, kind), section="Recommending")
         for method in (
             "predict 1M pairs",
             "recommend for one user",

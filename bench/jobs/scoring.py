@@ -19,9 +19,9 @@ def parameters(model: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def blocks_of_logits(model: Any, X: Any, y: Any) -> Iterator[tuple[Any, Any]]:
-    xp = array_namespace(X)
+    xp = array_namespace(y)
     slopes, intercepts = map(xp.asarray, parameters(model))
-    for start in range(0, len(X), 50_000):
+    for start in range(0, len(y), 50_000):
         rows = slice(start, start + 50_000)
         yield X[rows].astype(float) @ slopes + intercepts, y[rows]
 
@@ -32,11 +32,11 @@ def penalty(model: Any, l2: float) -> float:
 
 def squared_cost(X: Any, y: Any, l2: float, model: Any) -> float:
     total = sum(float(((z[:, 0] - part) ** 2).sum()) for z, part in blocks_of_logits(model, X, y))
-    return (total / 2 + penalty(model, l2)) / len(X)
+    return (total / 2 + penalty(model, l2)) / len(y)
 
 
 def logistic_cost(X: Any, y: Any, l2: float, is_softmax: bool, model: Any) -> float:
-    xp, total = array_namespace(X), 0.0
+    xp, total = array_namespace(y), 0.0
     classes = xp.unique(y)
     for z, part in blocks_of_logits(model, X, y):
         is_true = part[:, None] == classes[-z.shape[1] :]
@@ -45,4 +45,4 @@ def logistic_cost(X: Any, y: Any, l2: float, is_softmax: bool, model: Any) -> fl
             total += float(xp.log(xp.exp(z).sum(axis=1)).sum() - (z * is_true).sum())
         else:
             total += float(xp.logaddexp(0, xp.where(is_true, -z, z)).sum())
-    return (total + penalty(model, l2)) / len(X)
+    return (total + penalty(model, l2)) / len(y)

@@ -50,6 +50,8 @@ class Namespace:
 
     def to_host(self, x: Array) -> Array:
         """One of this device's arrays as a NumPy array."""
+        if self.isdtype(x.dtype, "real floating") and self.finfo(x.dtype).bits < 32:
+            x = self.astype(x, self.float32)  # NumPy has no bfloat16.
         return np.from_dlpack(x, device="cpu")
 
     def from_host(self, x: Array) -> Array:

@@ -33,6 +33,8 @@ def as_array(data: Any, name: str) -> Array:
     if isinstance(data, np.ma.MaskedArray) and np.ma.is_masked(data):
         return np.where(np.ma.getmaskarray(data), np.array(None), data.data)
     if is_array(data) and not isinstance(data, np.ndarray):
+        if "sparse" in str(getattr(data, "layout", "")):
+            raise TypeError(f"{name} is a sparse tensor: pass a dense one, or a SciPy matrix.")
         return data.detach() if getattr(data, "requires_grad", False) else data
     if hasattr(type(data), "nnz"):
         raise TypeError(
