@@ -38,6 +38,7 @@ nav:
   - Using them:
       - input.md
       - backends.md
+      - large-data.md
       - model-files.md
       - inference.md
       - plots.md

@@ -91,6 +91,14 @@ class HostNamespace(Namespace):
             return x.take(indices, axis)
         return x[(slice(None),) * axis + (indices,)]
 
+    def slices_freely(self, X: Array) -> bool:
+        # BLAS takes neither steps along both axes nor the unaligned arrays that sockets deliver.
+        return X.flags.aligned and X.itemsize in X.strides
+
+    def as_operand(self, X: Array, dtype: DType) -> Array:
+        is_ready = X.dtype == dtype and (type(X) is SparseMatrix or self.slices_freely(X))
+        return X if is_ready else X.astype(dtype)
+
     def all_finite(self, x: Array) -> bool:
         return bool(np.logical_and.reduce(np.isfinite(x), None))
 

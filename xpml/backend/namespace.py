@@ -161,6 +161,10 @@ class Namespace:
         """Whether products can use a block of X's rows without copying it."""
         return True
 
+    def as_operand(self, X: Array, dtype: DType) -> Array:
+        """A block of stored rows as `dtype`, in a layout that products are quick on."""
+        return self.cast(X, dtype)
+
     def all_finite(self, x: Array) -> bool:
         """Whether `x` holds neither NaN nor infinity."""
         return bool(self.all(self.isfinite(x)))

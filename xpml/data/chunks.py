@@ -19,6 +19,7 @@ from xpml.backend import HOST, Array, move, namespace_of
 from xpml.data.blocks import merged
 
 _FAN_IN = 8
+_SMALL_JOB_BYTES = 1 << 15
 
 
 def is_chunked(x: object) -> bool:
@@ -70,7 +71,14 @@ def kept_on_workers(X: Array) -> Array:
     limits = [
         worker["memory_limit"] or math.inf for worker in client.scheduler_info()["workers"].values()
     ]
-    return X.persist() if X.nbytes < min(limits, default=0) * len(client.nthreads()) / 2 else X
+    if X.nbytes > min(limits, default=0) * len(client.nthreads()) / 2:
+        return X
+    # A chunk that came through a socket is unaligned, and every pass would have to copy it.
+    return mapped(_aligned, X, like=zero_row(X)).persist()
+
+
+def _aligned(_: int, chunk: Array) -> Array:
+    return chunk.copy() if isinstance(chunk, np.ndarray) and not chunk.flags.aligned else chunk
 
 
 def is_on_workers(X: Array) -> bool:
@@ -150,12 +158,13 @@ def _layer(
     import cloudpickle
 
     name = f"xpml-{uuid.uuid4().hex}"
-    layer: dict[Any, Any] = {
-        f"job-{name}": cloudpickle.dumps(job)
-    }  # Sent once, not with each task.
+    frozen = cloudpickle.dumps(job)
+    # A large job goes to each worker once. A small one is sooner there if it rides with the tasks.
+    layer: dict[Any, Any] = {f"job-{name}": frozen} if len(frozen) > _SMALL_JOB_BYTES else {}
+    job = next(iter(layer), frozen)
     for i, first_row in enumerate(accumulate(arrays[0].chunks[0][:-1], initial=0)):
         keys = (x if x is None else (x.name, i, *(0,) * (x.ndim - 1)) for x in arrays)
-        layer[name, i] = run, f"job-{name}", first_row, *keys
+        layer[name, i] = run, job, first_row, *keys
     return name, layer
 
 

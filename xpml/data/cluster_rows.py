@@ -36,6 +36,12 @@ class ClusterRows(Rows):
         require_matrix(X := chunks.measured(self.X), "X")
         return self.but(X=chunks.kept_on_workers(X))
 
+    def but(self, **changes: Any) -> Self:
+        for name in ("y", "weight"):  # So that no pass has to compute them again.
+            if changes.get(name) is not None and chunks.is_on_workers(self.X):
+                changes[name] = changes[name].persist()
+        return super().but(**changes)
+
     def __getstate__(self) -> dict[str, Any]:
         """Formulas may refer to their rows' sizes, so those travel with them, but no data does."""
         shapes = {
@@ -133,8 +139,7 @@ class ClusterRows(Rows):
 
     def map(self, formula: Callable[[Block], Array], **options: Any) -> Array:
         task = self._on_chunk(lambda rows: rows.map(formula, **options | {"onto": HOST}))
-        values = chunks.mapped(task, self.X, self.y, self.weight)
-        return values.persist() if chunks.is_on_workers(self.X) else values
+        return chunks.mapped(task, self.X, self.y, self.weight)
 
     def probe(self, count: int) -> Block:
         places = _by_chunk(self.X.chunks[0], count)

@@ -220,7 +220,7 @@ class Rows:
         """The block of these rows of X, which are a slice of all, some numbered ones, or all."""
         xp, dtype = self.xp, self.dtype
         X = move(X, xp)
-        X = xp.cast(X, dtype) if self.shift is None else self._shifted(X)
+        X = xp.as_operand(X, dtype) if self.shift is None else self._shifted(X)
         X = X if self.transform is None else self.transform(X)
         y, weight, note = self.y, self.weight, self.note
         if which is not None:
