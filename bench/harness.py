@@ -104,7 +104,10 @@ def _enter(peer: Peer, race: Race, target: Any, setting: Setting, outcome: Outco
             outcome.notes.append(f"{peer.module} absent")
         return
     importlib.import_module(peer.module)
+    skipped = 0
     for attempt in peer.attempts:
+        if (skipped := skipped - 1) >= 0:
+            continue
         try:
             seconds, result = timed(attempt, setting)
         except Exception as error:
@@ -122,6 +125,9 @@ def _enter(peer: Peer, race: Race, target: Any, setting: Setting, outcome: Outco
             return
         if is_hopeless:
             return
+        if race.target is None:
+            # A gap goes with the square of a tolerance, so each rung closes about a factor of 10.
+            skipped = int(math.log10(max(quality / target - 1, 1e-6) / 1e-6) / 2)
         if seconds > _FAR_BEHIND * outcome.seconds + 0.5:  # Reaching the target takes longer yet.
             outcome.peers[peer.name] = seconds
             outcome.unfinished.add(peer.name)

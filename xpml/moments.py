@@ -16,7 +16,7 @@ from xpml.data.arrays import is_single
 from xpml.data.blocks import Block
 from xpml.data.rows import Rows
 
-#: The ratio of extreme eigenvalues, on scaled columns, up to which each float's products serve.
+#: The condition, on scaled columns, up to which each float's products serve.
 SINGLE_CONDITION = 3e3
 DOUBLE_CONDITION = 1e6
 
@@ -94,10 +94,12 @@ class Moments:
         return _diagonal(namespace_of(self.mean), self.scatter)
 
     def is_conditioned(self, limit: float) -> bool:
-        """Whether the varying features' correlation matrix has a condition number below `limit`."""
+        """Whether solving with the varying features magnifies rounding less than `limit` times."""
         xp = namespace_of(self.mean)
         scale, correlation = correlations(xp, self.scatter[:, : self.scatter.shape[0]])
-        largest = xp.max(xp.sum(xp.abs(correlation), axis=1))
+        # The entries' rounding errors are independent, so in a long row they add up in squares.
+        sums, lengths = xp.sum(xp.abs(correlation), axis=1), xp.vecdot(correlation, correlation)
+        largest = min(float(xp.max(sums)), 3 * float(xp.max(lengths)) ** 0.5)
         noise = relative_rounding(xp, self.rounding, self.weight, scale)
         return xp.cholesky(correlation - xp.diag(largest / limit + noise * noise)) is not None
 
@@ -134,8 +136,11 @@ def moments(rows: Rows, *, diagonal: bool = False) -> Moments:
         require_square(xp, n)
     if rows.nbytes <= _SMALL_BYTES and rows.dtype != xp.wide:
         rows = rows.but(dtype=xp.wide)
-    seen = impression(rows)
-    shift = seen.offset(xp, 1.0)
+    if rows.nbytes <= _SMALL_BYTES and rows.is_dense and rows.is_local and not is_single(rows.X):
+        seen, shift = None, rows.mean()
+    else:
+        seen = impression(rows)
+        shift = seen.offset(xp, 1.0)
     for retries_left in (2, 1, 0):
         offset, scatter = _moments_about(rows.but(shift=shift), diagonal)
         mean = offset if shift is None else xp.concat([offset[:n] + shift, offset[n:]])
@@ -145,7 +150,7 @@ def moments(rows: Rows, *, diagonal: bool = False) -> Moments:
             rows.require_finite(variance)
         # A shift far from the mean cancels digits; float32 squares overflow and underflow.
         sound = offset[:n] ** 2 <= 4 * variance
-        if not is_wide:
+        if seen and not is_wide:
             sound = sound & (variance < 1e30) & ((variance > 1e-30) | (seen.spread == 0))
         if not retries_left or xp.all(sound):
             break
@@ -159,10 +164,10 @@ def moments(rows: Rows, *, diagonal: bool = False) -> Moments:
     return Moments(rows.total_weight, mean, scatter, rounding, xp.eps(rows.dtype))
 
 
-def _rounding(rows: Rows, seen: Impression, size: Array) -> Array:
+def _rounding(rows: Rows, seen: Impression | None, size: Array) -> Array:
     """Half a unit in the last place, for values of root mean square `size`."""
     xp = rows.xp
-    if not is_single(rows.X):
+    if not (seen and is_single(rows.X)):
         return xp.eps(xp.wide) / 2 * size
     # A wild row is rounded coarsely, but that says nothing about the other rows.
     size = xp.minimum(size, 30 * (xp.abs(seen.median) + seen.spread))

@@ -113,13 +113,24 @@ def _call(model: Any, method: str, X: Any, y: Any) -> Callable[[], Any]:
     return partial(getattr(model, method), *((X, y) if method == "score" else (X,)))
 
 
+def _limit(model: Any, method: str, X: Any) -> Callable[[], Any] | None:
+    """The one large product that the method needs, or else one copy of X."""
+    if hasattr(model, "coef_") or hasattr(model, "coefs_"):
+        return partial(np.matmul, X, model.coef_.T if hasattr(model, "coef_") else model.coefs_[0])
+    if hasattr(model, "components_"):
+        U = model.components_
+        return partial(np.matmul, *((X @ U.T, U) if method == "inverse_transform" else (X, U.T)))
+    if hasattr(model, "covariance_") and model.covariance_.ndim == 2:
+        return lambda: X.T @ X  # A triangular product costs what the Gram matrix does.
+    return partial(np.copy, X) if "transform" in method and hasattr(model, "scale_") else None
+
+
 def _answer(name: str, method: str, case: Case, setting: Setting) -> Race:
     ours, peer = _fitted(name, case, setting)
     X, y = (part[: case.rows] for part in _data(case, _PAIRS[name].is_classifier, setting))
     peers = [Peer("sklearn", "sklearn", [_call(peer, method, X, y)])] if method != "explain" else []
     array = np.asarray(X)
-    is_one_read = name in ("linear", "logistic") and array.nbytes > 50e6
-    limit = partial(np.matmul, array, array[0].copy()) if is_one_read else None
+    limit = _limit(ours, method, array) if array.nbytes > 5e6 else None
     return Race(_call(ours, method, X, y), peers, array.nbytes, limit=limit)
 
 

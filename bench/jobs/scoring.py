@@ -21,8 +21,9 @@ def parameters(model: Any) -> tuple[np.ndarray, np.ndarray]:
 def blocks_of_logits(model: Any, X: Any, y: Any) -> Iterator[tuple[Any, Any]]:
     xp = array_namespace(y)
     slopes, intercepts = map(xp.asarray, parameters(model))
-    for start in range(0, len(y), 50_000):
-        rows = slice(start, start + 50_000)
+    size = 50_000 if xp.__name__.endswith("cupy") or hasattr(X, "nnz") else 500_000 // X.shape[1]
+    for start in range(0, len(y), size):
+        rows = slice(start, start + size)
         yield X[rows].astype(float) @ slopes + intercepts, y[rows]
 
 

@@ -1,13 +1,15 @@
 """NumPy: blocks on threads, and the calls that have a faster spelling."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
+from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from xpml.backend import threads
-from xpml.backend.namespace import Array, DType, Item, Namespace, Result
+from xpml.backend.namespace import NO_CONTEXT, Array, DType, Item, Namespace, Result
 from xpml.backend.sparse import SparseMatrix
 
 _WORTH_THREADS_BYTES = 1 << 14
@@ -16,6 +18,12 @@ _SKINNY = 32
 _sum: Callable[..., Array] = np.add.reduce
 _max: Callable[..., Array] = np.maximum.reduce
 _min: Callable[..., Array] = np.minimum.reduce
+_any: Callable[..., Array] = partial(np.logical_or.reduce, axis=None)
+_all: Callable[..., Array] = partial(np.logical_and.reduce, axis=None)
+
+
+def _diagonal(x: Array) -> Array:
+    return x.diagonal(0, -2, -1)
 
 
 class HostNamespace(Namespace):
@@ -23,6 +31,10 @@ class HostNamespace(Namespace):
 
     def __init__(self) -> None:
         super().__init__(np, "cpu")
+        # The arrays' own methods skip a few microseconds of dispatch, which add up in small fits.
+        self.linalg = SimpleNamespace(**vars(np.linalg) | {"diagonal": _diagonal})
+        self.any, self.all = _any, _all
+        self.nonzero, self.argmax = np.ndarray.nonzero, np.ndarray.argmax
 
     def __reduce__(self) -> str:
         return "HOST"  # A Dask worker uses its own.
@@ -34,7 +46,7 @@ class HostNamespace(Namespace):
         return x
 
     def parallel(self, nbytes: int) -> AbstractContextManager[Any]:
-        return threads.one_blas_thread() if nbytes > _WORTH_THREADS_BYTES else nullcontext()
+        return threads.one_blas_thread() if nbytes > _WORTH_THREADS_BYTES else NO_CONTEXT
 
     def threaded_products(self) -> AbstractContextManager[Any]:
         return threads.blas_released()
@@ -99,6 +111,14 @@ class HostNamespace(Namespace):
         is_ready = X.dtype == dtype and (type(X) is SparseMatrix or self.slices_freely(X))
         return X if is_ready else X.astype(dtype)
 
+    def contiguous(self, x: Array) -> Array:
+        return np.ascontiguousarray(x)
+
+    def vecdot(self, a: Array, b: Array) -> Array:
+        # `np.vecdot` calls BLAS for each row, which is slow for many short ones.
+        is_many = a.ndim == b.ndim == 2 and a.shape == b.shape and a.shape[0] > 16 * a.shape[1]
+        return np.einsum("ij,ij->i", a, b) if is_many else np.vecdot(a, b)
+
     def all_finite(self, x: Array) -> bool:
         return bool(np.logical_and.reduce(np.isfinite(x), None))
 
@@ -131,7 +151,15 @@ class HostNamespace(Namespace):
         return (np.arange(count, dtype=codes.dtype)[:, None] == codes).astype(dtype).T
 
     def diag(self, vector: Array) -> Array:
-        return np.diag(vector)
+        square = np.zeros((len(vector), len(vector)), vector.dtype)
+        square.flat[:: len(vector) + 1] = vector
+        return square
+
+    def flip(self, x: Array, axis: int = 0) -> Array:
+        return x[(slice(None),) * axis + (slice(None, None, -1),)]
+
+    def argsort(self, x: Array, axis: int = -1, stable: bool = True) -> Array:
+        return x.argsort(axis, stable=stable)
 
     def invert_triangle(self, L: Array) -> Array:
         # NumPy has only the general inverse, which does eight times the work; so go by halves.

@@ -15,6 +15,7 @@ DType: TypeAlias = Any
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+NO_CONTEXT = nullcontext()
 _CREATION_FUNCTIONS = {"arange", "asarray", "empty", "eye", "full", "ones", "zeros"}
 
 
@@ -103,11 +104,11 @@ class Namespace:
 
     def parallel(self, nbytes: int) -> AbstractContextManager[Any]:
         """Reserve the processor's cores for `each`, if a job of this size gains from them."""
-        return nullcontext()
+        return NO_CONTEXT
 
     def threaded_products(self) -> AbstractContextManager[Any]:
         """Inside `parallel`, give the cores back to the matrix products, for sequential work."""
-        return nullcontext()
+        return NO_CONTEXT
 
     def each(
         self, task: Callable[[Item], Result], items: Sequence[Item], at_once: int = 64
@@ -165,6 +166,10 @@ class Namespace:
         """A block of stored rows as `dtype`, in a layout that products are quick on."""
         return self.cast(X, dtype)
 
+    def contiguous(self, x: Array) -> Array:
+        """`x` in one stretch of memory, if that makes several passes over it quicker."""
+        return x
+
     def all_finite(self, x: Array) -> bool:
         """Whether `x` holds neither NaN nor infinity."""
         return bool(self.all(self.isfinite(x)))
@@ -215,6 +220,13 @@ class Namespace:
         except (np.linalg.LinAlgError, RuntimeError):  # The standard names no exception.
             return None
         return L if self.all_finite(self.linalg.diagonal(L)) else None
+
+    def inverse(self, A: Array) -> Array | None:
+        """A⁻¹. For a singular A it is `None` or nonsense, so check it."""
+        try:
+            return self.linalg.inv(A)
+        except (np.linalg.LinAlgError, RuntimeError):
+            return None
 
     def invert_triangle(self, L: Array) -> Array:
         """The inverse of a lower triangular matrix."""

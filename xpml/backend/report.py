@@ -1,7 +1,6 @@
 """A description of this installation, for bug reports."""
 
 import platform
-from importlib import metadata
 
 from xpml.backend import threads
 from xpml.backend.selection import gpu_problem, selected_backend
@@ -25,6 +24,8 @@ def show_config() -> None:
 
 
 def _version(package: str) -> str:
+    from importlib import metadata  # It would be a tenth of xpml's import time.
+
     try:
         return metadata.version(package)
     except metadata.PackageNotFoundError:

@@ -109,16 +109,26 @@ def in_order(
     if min(threads, at_once) == 1 or not threading.main_thread().is_alive():
         yield from map(task, items)
         return
+
+    def submit(item: Item) -> Future[Result]:
+        return _pool(threads).submit(contextvars.copy_context().run, task, item)
+
     running: deque[Future[Result]] = deque()
     try:
+        if len(items) <= min(threads, at_once):
+            # Waking a thread takes a tenth of a short job's time, so the caller does a share.
+            running.extend(submit(item) for item in items[1:])
+            yield from map(task, items[:1])
+            items = []
         for item in items:
-            running.append(_pool(threads).submit(contextvars.copy_context().run, task, item))
+            running.append(submit(item))
             if len(running) >= min(at_once, threads + 2):
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
     finally:
-        wait([future for future in running if not future.cancel()])
+        if unfinished := [future for future in running if not future.cancel()]:
+            wait(unfinished)
 
 
 def _after_fork() -> None:

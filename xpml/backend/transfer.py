@@ -10,6 +10,7 @@ from xpml.backend.host import HOST
 from xpml.backend.namespace import Array, Namespace, portable_namespace
 from xpml.backend.sparse import SparseMatrix
 
+_PLAIN = {type(None), bool, int, float, str}
 _portable: dict[tuple[type, str], Namespace] = {}
 
 
@@ -41,7 +42,7 @@ def move(value: Any, xp: Namespace) -> Any:
 
     Arrays that are already there are shared, not copied. Arrays of text stay on the host.
     """
-    if xp is HOST and type(value) is np.ndarray:
+    if type(value) in _PLAIN or (xp is HOST and type(value) is np.ndarray):
         return value
     if isinstance(value, np.floating) and xp is not HOST:
         value = np.asarray(value)

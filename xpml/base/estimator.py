@@ -141,9 +141,9 @@ class Estimator:
             n_values = X.values.shape[0] if isinstance(X, SparseMatrix) else math.prod(X.shape)
             xp = fitting_namespace(self.backend, namespace_of(chunks.example(X)), n_values)
             with xp.active():
-                if resume:
+                if resume and namespace_of(self._anchor_array()) is not xp:
                     vars(self).update(move(self._fitted(), xp))
-                else:
+                elif not resume:
                     self._forget()
                     self.n_features_in_ = X.shape[1]
                     if names is not None:
@@ -210,10 +210,13 @@ class Estimator:
             )
         return table
 
+    def _anchor_array(self) -> Array:
+        anchor = self.__dict__[self._anchor]
+        return anchor[0] if type(anchor) is list else anchor
+
     def _namespace_for(self, X: Array) -> tuple[Namespace, Array]:
         """Where a fitted model computes on X, and the array that stands for the model."""
-        anchor = self.__dict__[self._anchor]
-        anchor = anchor[0] if type(anchor) is list else anchor
+        anchor = self._anchor_array()
         model, home = namespace_of(anchor), namespace_of(chunks.example(X))
         return model if model.on_gpu and not home.on_gpu else home, anchor
 

@@ -56,6 +56,10 @@ class Supervised(Estimator):
         """The rows with a y like that of the fit, and the factors on the weights of y = 0 and 1."""
         raise NotImplementedError
 
+    def _first_width(self) -> int:
+        """The columns of the weights that X is multiplied by. A block should outweigh those."""
+        return self._n_outputs()
+
     def _scratch(self) -> int:
         """The temporary floats that a row needs on its way to an answer."""
         return SCRATCH_PER_LOGIT * self._n_outputs()
@@ -72,7 +76,9 @@ class Supervised(Estimator):
             return formula
 
         self._require_fitted()
-        return self._map_rows(X, prepare, self._scratch())
+        return self._map_rows(
+            X, prepare, self._scratch(), at_least=min(4 * self._first_width(), 256)
+        )
 
 
 class Regressor(Supervised):

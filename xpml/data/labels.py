@@ -13,8 +13,6 @@ from xpml.backend import HOST, Array, Namespace, move, namespace_of
 from xpml.data import chunks
 from xpml.data.arrays import as_array, is_float, is_missing, require_finite, require_given
 
-_DENSE_SPAN = 1 << 16
-
 
 def items(labels: Array) -> list[Any]:
     """An array of labels as Python objects. Dates stay NumPy's, as `tolist` makes some integers."""
@@ -88,13 +86,15 @@ def _encode_numbers(values: Array, xp: Namespace, name: str, first_row: int) -> 
         )
     if dtype.kind == "b":
         values = xp.astype(values, xp.int32)
+    values = xp.contiguous(values)
     low, high = int(xp.min(values)), int(xp.max(values))
-    if high - low >= max(_DENSE_SPAN, values.shape[0]) or max(-low, high) >= 2**30:
+    if high - low > values.shape[0] or max(-low, high) >= 2**30:
         classes = xp.sort(xp.unique_values(values))
         codes = xp.astype(xp.searchsorted(classes, values), xp.int32)
-        return Labels(xp.to_host(classes), codes)
+        return Labels(xp.to_host(classes).astype(dtype), codes)
     # Small integers are counted, which is far quicker than sorting them.
-    offsets = xp.astype(values, xp.int32) - low
+    offsets = xp.astype(values, xp.int32)
+    offsets -= low
     span = np.arange(low, high + 1).astype(dtype)
     if high - low < 2:
         return Labels(span, offsets)

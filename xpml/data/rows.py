@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, fields
 from functools import cached_property, reduce
+from operator import attrgetter
 from typing import Any, ClassVar, Self
 
 from xpml.backend import HOST, Array, DType, Namespace, move, namespace_of
@@ -30,6 +31,7 @@ from xpml.data.labels import Labels, read_labels
 # Consecutive blocks are handed to a thread as one run, to spare the hand-overs.
 _RUNS = 32
 _LEAST_WORKSPACE = 64 << 20
+_LIGHT_BYTES = 12 << 20  # A light pass over so much ends before threads could share it out.
 
 
 @dataclass
@@ -55,8 +57,10 @@ class Rows:
 
     def but(self, **changes: Any) -> Self:
         """The same rows with some fields changed."""
-        known = vars(self)  # Quicker than `dataclasses.replace`, which shows in small fits.
-        return type(self)(**{name: known[name] for name in _FIELDS} | changes)
+        # Quicker than `dataclasses.replace`, which shows in small fits.
+        twin = object.__new__(type(self))
+        twin.__dict__ = dict(zip(_FIELDS, _field_values(self), strict=True)) | changes
+        return twin
 
     def kept_near(self) -> Self:
         """The rows ready for many passes: X moves to the device if it fits, and else streams."""
@@ -101,7 +105,7 @@ class Rows:
     @property
     def nbytes(self) -> int:
         """The size of X in the working float."""
-        return self.n_rows * self.row_size * self.xp.itemsize(self.dtype)
+        return self.X.shape[0] * self.row_size * self.xp.itemsize(self.dtype)
 
     @property
     def stored_bytes(self) -> int:
@@ -127,10 +131,14 @@ class Rows:
 
     # Weights
 
-    @cached_property
+    @property
     def total_weight(self) -> float:
         """The m of the formulas: the number of rows, or the sum of their weights."""
-        return self._over_weights(sum, lambda xp, weight: xp.sum(weight), self.n_rows)
+        return float(self.X.shape[0]) if self.weight is None else self._summed_weight
+
+    @cached_property
+    def _summed_weight(self) -> float:
+        return self._over_weights(sum, lambda xp, weight: xp.sum(weight), 0)
 
     @property
     def count(self) -> float:
@@ -188,13 +196,11 @@ class Rows:
 
     def block(self, start: int, stop: int) -> Block:
         """Rows `start` to `stop`."""
-        if stop - start == self.n_rows and self.nbytes <= self.xp.cache_bytes:
-            return self._whole
-        return self._prepared(self.X[start:stop, ...], slice(start, stop))
-
-    @cached_property
-    def _whole(self) -> Block:
-        return self._prepared(self.X, None)
+        if stop - start < self.n_rows or self.nbytes > self.xp.cache_bytes:
+            return self._prepared(self.X[start:stop, ...], slice(start, stop))
+        if "_whole" not in self.__dict__:  # Small data is prepared once for all its passes.
+            self.__dict__["_whole"] = self._prepared(self.X, None)
+        return self.__dict__["_whole"]
 
     def take(self, numbers: Array) -> Block:
         """The rows with these numbers."""
@@ -258,7 +264,7 @@ class Rows:
         """
         size = self._block_rows(scratch, at_least)
         with self.parallel():
-            if size == self.n_rows:
+            if size == self.X.shape[0]:
                 return finish(summarise(self.block(0, size)))
 
             def run(starts: range) -> Any:
@@ -331,8 +337,14 @@ class Rows:
         xp, n_rows = self.xp, self.n_rows
         if n_rows * (2 * self.row_size + scratch) < 1 << 16:
             return n_rows
-        row_bytes = self.row_size * xp.itemsize(self.dtype)
-        return xp.block_rows(n_rows, row_bytes, self._scratch_bytes(scratch), at_least)
+        row_bytes, scratch_bytes = (
+            self.row_size * xp.itemsize(self.dtype),
+            self._scratch_bytes(scratch),
+        )
+        is_light = scratch_bytes <= 64 and at_least <= 64  # A product with one vector, or less.
+        if is_light and n_rows * (row_bytes + scratch_bytes) < _LIGHT_BYTES:
+            return n_rows
+        return xp.block_rows(n_rows, row_bytes, scratch_bytes, at_least)
 
     def _scratch_bytes(self, scratch: int) -> int:
         """The bytes of one row's temporaries, counting any copy that preparing it takes."""
@@ -385,6 +397,7 @@ class Rows:
 
 
 _FIELDS = [field.name for field in fields(Rows)]
+_field_values = attrgetter(*_FIELDS)
 
 
 def _taken(values: Array | None, which: slice | Array) -> Array:

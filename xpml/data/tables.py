@@ -109,6 +109,10 @@ def _read_frame(frame: Any, name: str, expected: Names) -> Table:
     if 0 in frame.shape:
         return Table(np.empty(frame.shape), names)
 
+    if frame.implementation.is_pandas():  # Asking pandas itself takes a tenth of the time.
+        kinds = set((native := frame.to_native()).dtypes.array)
+        if len(kinds) == 1 and isinstance(kind := kinds.pop(), np.dtype) and kind.kind in "biuf":
+            return Table(native.to_numpy(), names)
     schema = frame.schema
     dtypes = set(schema.values())
     if len(dtypes) == 1 and all(dtype.is_float() or dtype.is_integer() for dtype in dtypes):

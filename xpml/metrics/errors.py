@@ -2,12 +2,20 @@
 
 from typing import Any
 
-from xpml.backend import HOST, Array, move
-from xpml.data.arrays import read_targets, read_weights
+from xpml.backend import HOST, Array, Namespace, move
+from xpml.data.arrays import (
+    as_numbers,
+    read_weights,
+    require_finite,
+    require_rows,
+    require_target_shape,
+)
 from xpml.data.blocks import Block
 from xpml.data.rows import Rows
 from xpml.metrics.arguments import on_device, summed
 from xpml.moments import Moments
+
+_SCRATCH = 6
 
 
 def rmse(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
@@ -17,8 +25,8 @@ def rmse(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
     >>> metrics.rmse([1, 2], [4, 5])
     3.0
     """
-    errors, truth = summed(_errors, y_true, y_pred, sample_weight)
-    return float(HOST.sum(HOST.sqrt(errors / truth.weight))) / len(errors)
+    errors, weight = summed(_errors, y_true, y_pred, sample_weight)
+    return float(HOST.sum(HOST.sqrt(errors / weight))) / len(errors)
 
 
 def r2(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
@@ -30,35 +38,58 @@ def r2(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
     >>> metrics.r2([0, 2, 4], [0, 2, 2])
     0.5
     """
-    errors, truth = summed(_errors, y_true, y_pred, sample_weight)
+    errors, truth = summed(_errors_and_truth, y_true, y_pred, sample_weight)
     pairs = zip(errors.tolist(), truth.scatter.tolist(), strict=True)
     return sum(1 - e / scatter if scatter else float(e == 0) for e, scatter in pairs) / len(errors)
 
 
-def _errors(y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[Array, Moments]:
+def _errors(y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[Array, float]:
+    """Each target's sum of squared errors, and the total weight."""
+    with on_device(y_true, y_pred) as xp:
+        rows = _paired(xp, y_true, y_pred, sample_weight)
+        errors = rows.sum(lambda block: _squares(xp, block.X - block.y, block), scratch=_SCRATCH)
+        _require_numbers(rows, errors)
+        return move(errors, HOST), rows.total_weight
+
+
+def _errors_and_truth(y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[Array, Moments]:
     """Each target's sum of squared errors, and the moments of the truth."""
     with on_device(y_true, y_pred) as xp:
-        truth = read_targets(y_true, xp, None, "y_true")
-        m = truth.shape[0]
-        guess = read_targets(y_pred, xp, m, "y_pred", "y_true")
-        truth, guess = xp.reshape(truth, (m, -1)), xp.reshape(guess, (m, -1))
-        if truth.shape != guess.shape:
-            raise ValueError(
-                f"y_true has {truth.shape[1]} targets, but y_pred has {guess.shape[1]}."
-            )
-        weight = read_weights(sample_weight, xp, m, "y_true")
+        rows = _paired(xp, y_true, y_pred, sample_weight)
         # Starting from an actual value makes a constant's variance exactly 0.
-        anchor = xp.cast(truth[0 if weight is None else int(xp.argmax(weight)), :], xp.wide)
-        rows = Rows(xp, truth, xp.wide, y=guess, weight=weight)
+        row = 0 if rows.weight is None else int(xp.argmax(rows.weight))
+        anchor = xp.cast(rows.X[row, :], xp.wide)
 
         def sums(block: Block) -> tuple[Array, ...]:
-            columns = (block.X - block.y).T, (block.X - anchor).T
-            errors, gaps = (
-                part if block.weight is None else part * block.weight for part in columns
-            )
-            return xp.vecdot(errors, columns[0]), xp.sum(gaps, axis=1), xp.vecdot(gaps, columns[1])
+            gaps = block.X - anchor
+            total = xp.sum(gaps, axis=0) if block.weight is None else xp.matmul(block.weight, gaps)
+            return _squares(xp, block.X - block.y, block), total, _squares(xp, gaps, block)
 
-        errors, total, squares = move(rows.sum(sums, scratch=30 * truth.shape[1]), HOST)
-    offset = total / rows.total_weight
-    mean, scatter = move(anchor, HOST) + offset, HOST.maximum(squares - total * offset, 0.0)
-    return errors, Moments(rows.total_weight, mean, scatter, 0 * mean, xp.eps(xp.wide))
+        found = rows.sum(sums, scratch=_SCRATCH)
+        _require_numbers(rows, found[0])
+        (errors, total, squares), weight = move(found, HOST), rows.total_weight
+        mean = move(anchor, HOST) + total / weight
+        scatter = HOST.maximum(squares - total * (total / weight), 0.0)
+        return errors, Moments(weight, mean, scatter, 0 * mean, xp.eps(xp.wide))
+
+
+def _paired(xp: Namespace, y_true: Any, y_pred: Any, sample_weight: Any) -> Rows:
+    """Rows whose X is the truth and whose y is the prediction."""
+    truth, guess = move([as_numbers(y_true, "y_true"), as_numbers(y_pred, "y_pred")], xp)
+    require_target_shape(truth, "y_true")
+    require_rows(guess, "y_pred", m := truth.shape[0], "y_true")
+    require_target_shape(guess, "y_pred")
+    truth, guess = xp.reshape(truth, (m, -1)), xp.reshape(guess, (m, -1))
+    if truth.shape != guess.shape:
+        raise ValueError(f"y_true has {truth.shape[1]} targets, but y_pred has {guess.shape[1]}.")
+    return Rows(xp, truth, xp.wide, y=guess, weight=read_weights(sample_weight, xp, m, "y_true"))
+
+
+def _squares(xp: Namespace, values: Array, block: Block) -> Array:
+    return xp.vecdot(values.T, values.T if block.weight is None else values.T * block.weight)
+
+
+def _require_numbers(rows: Rows, errors: Array) -> None:
+    if not rows.xp.all_finite(errors):
+        require_finite(rows.X, "y_true")
+        require_finite(rows.y, "y_pred")

@@ -201,6 +201,9 @@ class NetworkModel(Iterative):
     def _n_outputs(self) -> int:
         return self.coefs_[-1].shape[1]
 
+    def _first_width(self) -> int:
+        return self.coefs_[0].shape[1]
+
     def _scratch(self) -> int:
         return 3 * sum(self._sizes()[1:])
 
@@ -209,10 +212,11 @@ class NetworkModel(Iterative):
         weights = [xp.cast(move(part, xp), rows.dtype) for part in self.coefs_]
         biases = [xp.cast(move(part, xp), rows.dtype) for part in self.intercepts_]
 
-        def logits(A: Array) -> Array:
-            rows.require_finite(xp.sum(A, axis=0))  # An activation would hide an infinity.
-            for W, b in zip(weights[:-1], biases, strict=False):
-                A = activate(xp, xp.matmul(A, W), b)
-            return xp.matmul(A, weights[-1]) + biases[-1]
+        def logits(X: Array) -> Array:
+            z = xp.matmul(X, weights[0])
+            rows.require_finite(z[:, 0])  # Before an activation can hide an infinity.
+            for b, W in zip(biases, weights[1:], strict=False):
+                z = xp.matmul(activate(xp, z, b), W)
+            return z + biases[-1]
 
         return logits

@@ -132,7 +132,13 @@ class PCA(Transformer):
         def prepare(rows: Rows) -> Callable[[Block], Array]:
             components, mean, spread = self._placed(rows)
             back = components * spread[:, None]
-            return lambda block: rows.checked(rows.xp.matmul(block.X, back) + mean)
+
+            def points(block: Block) -> Array:
+                X = rows.xp.matmul(rows.checked(block.X), back)
+                X += mean
+                return X
+
+            return points
 
         return self._map_rows(self._transformed_table(X), prepare, *self._workspace(2), out=out)
 

@@ -21,7 +21,9 @@ def _scaled(xp: Namespace, X: Array, mean: Array, scale: Array) -> Array:
 
 @elementwise
 def _unscaled(xp: Namespace, Z: Array, mean: Array, scale: Array) -> Array:
-    return Z * scale + mean
+    X = Z * scale
+    X += mean
+    return X
 
 
 class StandardScaler(Transformer):

@@ -15,7 +15,8 @@ from xpml.solvers.sampling import Form, sample_size
 
 _FIRST_BUDGET = 40  # The passes over X that a Hessian may cost before the fit has proved hard.
 _DEAR = 7  # A Hessian that costs more passes than this is used sparingly.
-_SINGLE_STEPS = 60  # A float32 fit that takes longer is probably lost in its rounding.
+# A float32 fit that takes longer is probably lost in its rounding.
+_SINGLE_STEPS = {Form.JOINT: 60, Form.EACH: 60, Form.SHARED: 200}
 _SINGULAR_STEPS = 10
 _EASY_STEPS = 9  # After these, samples are drawn with more care.
 _SAME_CURVATURE = 1.5  # A logit that moves this far changes its curvature at most 4.5 times.
@@ -101,9 +102,8 @@ class Curvature(Geometry):
         self.patience, self.lifetime = self._trust(form)
         if not self._is_last:
             is_single = self.rows.dtype != self.xp.wide
-            if self.is_singular or (
-                is_single and steps > _SINGLE_STEPS and form is not Form.DIAGONAL
-            ):
+            is_lost = steps > _SINGLE_STEPS.get(form, math.inf)
+            if self.is_singular or (is_single and is_lost):
                 self.limit = min(self.limit, steps + (0 if is_single else _SINGULAR_STEPS))
         return True
 
@@ -119,14 +119,15 @@ class Curvature(Geometry):
 
     def _trust(self, form: Form) -> tuple[int, float]:
         """The patience and the lifetime that go with a form."""
+        ripe = self._monitor.n_iter // 4  # Late in a long fit, a rough Hessian hardly changes.
         if form is Form.DIAGONAL:
-            return 10, 10
+            return 10, max(10, ripe)
         if self.objective.loss is SQUARED:
             return 0, math.inf
         is_exact, cost = form is self._forms()[0], self._prices[form]
         if is_exact and cost < _DEAR / 2 and self.rows.nbytes <= self.xp.cache_bytes:
             return 0, 1  # Newton's method.
-        return 0 if is_exact else 3, max(3 + cost // _DEAR, 4)
+        return 0 if is_exact else 3, max(3 + cost // _DEAR, 4, 0 if is_exact else ripe)
 
     def _still_holds(self, form: Form, theta: Array, is_open: list[bool]) -> bool:
         """Whether no logit has moved far since the last Hessian, which is cheaper to find out."""

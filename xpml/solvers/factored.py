@@ -8,6 +8,9 @@ from xpml.data.rows import Rows
 from xpml.moments import DOUBLE_CONDITION, Moments, moments, pooled, precise_moments
 from xpml.solvers.gram_root import gram_root
 
+#: Up to this condition, the normal equations need no correction on rows that are gone.
+STREAM_CONDITION = DOUBLE_CONDITION / 100
+
 
 @dataclass(frozen=True)
 class Factored:
@@ -77,16 +80,26 @@ def factored(summary: Moments | Factored, rows: Rows | None = None) -> Factored:
     return Factored(summary.weight, summary.mean, root, summary.rounding)
 
 
-def extended(summary: Moments | Factored | None, rows: Rows) -> Factored:
+def extended(summary: Moments | Factored | None, rows: Rows) -> Moments | Factored:
     """The summary with these rows added."""
     if rows.n_features > 4 * rows.square_limit:
         raise ValueError(
             f"partial_fit keeps an n × n summary, which is too large for {rows.n_features:,} "
             "features that are stored like these: use fit."
         )
+    rows, first = rows.but(dtype=rows.xp.wide), None
+    if isinstance(summary, Moments) or (summary is None and not rows.is_wide):
+        first = moments(rows)
+        total = first if summary is None else summary + first
+        if total.is_conditioned(STREAM_CONDITION):
+            return total
     # Later rows may depend on any direction, however weak it is in this batch.
-    batch = factored(summarise(rows.but(dtype=rows.xp.wide)))
-    return batch if summary is None else factored(summary) + batch
+    batch = factored(summarise(rows, first))
+    joined = batch if summary is None else factored(summary) + batch
+    if joined.root.shape[0] == rows.n_features:
+        squared = joined.squared()
+        return squared if squared.is_conditioned(STREAM_CONDITION) else joined
+    return joined
 
 
 def is_worth_keeping(rows: Rows) -> bool:

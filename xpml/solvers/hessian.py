@@ -3,7 +3,7 @@
 import math
 from functools import partial
 
-from xpml.backend import Array
+from xpml.backend import Array, Namespace
 from xpml.objectives.linear_model import LinearObjective
 from xpml.solvers.coordinates import Coordinates, centred_and_scaled
 from xpml.solvers.sampling import Form, Sampler
@@ -40,7 +40,7 @@ class Hessians:
             self._latest = {}
         exact, grams = self.sampler.grams(theta, form, outputs, careful)
         if form is Form.JOINT:
-            hessians = [self._joint(grams[0], k)]
+            hessians = [joint_hessian(xp, grams[0], self._penalty)]
         else:
             hessians = [gram + xp.diag(self._penalty) for gram in grams]
         relative = None
@@ -101,16 +101,6 @@ class Hessians:
         )
         return root * (unscale * self.rows.total_weight**0.5), inflation
 
-    def _joint(self, gram: Array, k: int) -> Array:
-        """The softmax Hessian from Σ ppᵀ ⊗ xxᵀ, without the cancellation in p - p²."""
-        xp, size = self.xp, gram.shape[0] // k
-        same = xp.eye(k, dtype=xp.wide)[:, None, :, None]
-        between = xp.reshape(gram, (k, size, k, size)) * (1 - same)
-        within = xp.sum(between, axis=2) + xp.diag(self._penalty)
-        # Adding one vector to every class changes nothing; stiffening that keeps H invertible.
-        stiff = xp.diag(xp.min(xp.linalg.diagonal(within), axis=0) / k)[None, :, None, :]
-        return xp.reshape(same * within[:, :, None, :] - between + stiff, gram.shape)
-
     def _diagonal(self, theta: Array) -> Coordinates:
         """Each column is centred on its curvature-weighted mean, which frees it from θ₀."""
         xp, rows = self.xp, self.rows
@@ -122,3 +112,14 @@ class Hessians:
         unscale = xp.where(squares > _TINY, xp.sqrt(rows.total_weight / squares), 0.0)
         level = xp.sqrt(rows.total_weight / total) * float(self.objective.intercept)
         return centred_and_scaled(xp, mean, unscale, level)
+
+
+def joint_hessian(xp: Namespace, gram: Array, penalty: Array) -> Array:
+    """The softmax Hessian from Σ ppᵀ ⊗ xxᵀ and each parameter's λ, without cancelling in p − p²."""
+    size, k = penalty.shape[0], gram.shape[0] // penalty.shape[0]
+    same = xp.eye(k, dtype=xp.wide)[:, None, :, None]
+    between = xp.reshape(gram, (k, size, k, size)) * (1 - same)
+    within = xp.sum(between, axis=2) + xp.diag(penalty)
+    # Adding one vector to every class changes nothing; stiffening that keeps H invertible.
+    stiff = xp.diag(xp.min(xp.linalg.diagonal(within), axis=0) / k)[None, :, None, :]
+    return xp.reshape(same * within[:, :, None, :] - between + stiff, gram.shape)

@@ -18,7 +18,8 @@ from xpml.moments import (
 )
 from xpml.objectives.linear_model import LinearObjective
 from xpml.objectives.losses import SQUARED
-from xpml.solvers.factored import Factored, factored, is_worth_keeping, summarise
+from xpml.solvers.factored import STREAM_CONDITION, Factored, factored, is_worth_keeping, summarise
+from xpml.solvers.kernel import Kernel
 from xpml.solvers.reduction import Reduction
 from xpml.solvers.spectrum import spectrum
 
@@ -61,7 +62,7 @@ def solve(
         summary = factored(summary).about_origin()
     if isinstance(summary, Factored) and summary.root.shape[0] == n:
         squared = summary.squared()
-        summary = squared if squared.is_conditioned(DOUBLE_CONDITION / 100) else summary
+        summary = squared if squared.is_conditioned(STREAM_CONDITION) else summary
     if isinstance(summary, Moments):
         slopes, rank, inverse = _by_normal_equations(xp, summary, l2)
     elif summary.root.shape[0] == n or not may_reduce:
@@ -107,7 +108,20 @@ def _by_svd(xp: Namespace, summary: Factored, l2: float) -> Solution:
 
 
 def _in_row_space(rows: Rows, l2: float, intercept: bool) -> Solution:
-    space = Reduction(rows, centre=intercept)
+    xp, kernel = rows.xp, Kernel(rows, centre=intercept)
+    # Filling in the direction that centring took out changes no solution.
+    system = (
+        kernel.matrix + xp.mean(xp.linalg.diagonal(kernel.matrix)) * kernel.level * kernel.level.T
+    )
+    identity, largest = xp.eye(rows.n_rows, dtype=xp.wide), xp.linalg.vector_norm(system)
+    if xp.cholesky(system - largest / DOUBLE_CONDITION * identity) is not None:
+        level = xp.matmul(kernel.level.T**2, y := xp.cast(rows.y, xp.wide))
+        slopes = kernel.mixed(
+            xp.linalg.solve(system + l2 * identity, (y - level) * kernel.root_weight)
+        )
+        intercepts = level - xp.matmul(kernel.mean()[None, :], slopes)
+        return Solution(xp.concat([intercepts, slopes]), kernel.largest_rank)
+    space = Reduction(kernel)
     solution, _ = _in_feature_space(space.rows, l2, intercept)
     return Solution(space.lift(solution.theta), solution.rank)
 
@@ -117,7 +131,7 @@ def _refined(solution: Solution, summary: Moments | Factored, cost: LinearObject
     rows, xp, n = cost.rows, cost.rows.xp, cost.rows.n_features
     steps, dtype = 2, xp.wide
     if isinstance(summary, Moments):
-        goal = 1e-4 if rows.dtype == xp.float32 else 1e-13 if rows.nbytes > _SMALL_BYTES else 0
+        goal = 2e-5 if rows.dtype == xp.float32 else 1e-13 if rows.nbytes > _SMALL_BYTES else 0
         steps = 0 if goal and summary.is_conditioned(goal / summary.eps) else 1
         dtype = xp.wide if summary.eps == xp.eps(xp.wide) else xp.float32
     if not steps or solution.inverse is None:

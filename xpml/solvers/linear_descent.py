@@ -8,6 +8,7 @@ from xpml.backend import Array
 from xpml.backend.random import generator
 from xpml.objectives.linear_model import LinearObjective
 from xpml.objectives.networks import Network, NetworkObjective
+from xpml.solvers import newton
 from xpml.solvers.coordinates import centred_and_scaled
 from xpml.solvers.curvature import Curvature
 from xpml.solvers.descent import Descent, GapTest, Watch, gradient_descent
@@ -22,6 +23,10 @@ def descend(objective: LinearObjective, theta: Array, descent: Descent, monitor:
     """Minimise the objective from θ of shape (1 + features, outputs)."""
     if descent.is_stochastic:
         objective.rows.require_local(f"solver={descent.solver!r}, unlike 'auto',")
+    if descent.solver == "lbfgs" and monitor.tol and newton.is_small(objective):
+        theta = newton.newton(objective, theta, monitor)
+        if monitor.converged or not monitor.allows_step():
+            return theta
     if descent.rate is None:
         method = _adaptive_epochs if descent.is_stochastic else _line_searches
         return preconditioned(objective, theta, partial(method, descent), monitor)

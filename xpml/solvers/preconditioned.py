@@ -15,6 +15,7 @@ from xpml.moments import centred_targets, impression
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
 from xpml.objectives.losses import SQUARED
 from xpml.solvers.curvature import Curvature
+from xpml.solvers.kernel import Kernel
 from xpml.solvers.monitor import Monitor
 from xpml.solvers.reduction import Reduction
 from xpml.solvers.spectrum import feature_summary, rank, spectrum, without_null_part
@@ -43,7 +44,7 @@ def preconditioned(
         theta, _ = fit.run(theta, limit=m / 30 + m * m / (5 * n))  # The row space's price.
         if not fit.is_open:
             return theta
-    space = Reduction(objective.rows, centre=objective.intercept)
+    space = Reduction(Kernel(objective.rows, centre=objective.intercept))
     fit = _Fit(replace(objective, rows=space.rows), method, monitor, space.lift)
     return space.lift(fit.solve(space.project(theta)))
 

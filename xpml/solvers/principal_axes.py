@@ -7,6 +7,7 @@ from xpml.backend.random import generator
 from xpml.data.rows import Rows
 from xpml.moments import Moments, moments, require_square
 from xpml.solvers.factored import Factored, is_worth_keeping, summarise
+from xpml.solvers.kernel import Kernel
 from xpml.solvers.krylov import block_width, leading_eigenpairs
 from xpml.solvers.row_space import RowSpace
 
@@ -74,7 +75,7 @@ def axes_of(summary: Moments | Factored, wanted: float) -> Axes:
 
 def _in_row_space(rows: Rows, wanted: float) -> Axes:
     xp, columns = rows.xp, moments(rows, diagonal=True)
-    space = RowSpace(rows, centre=True)
+    space = RowSpace(Kernel(rows, centre=True))
     squares = space.sizes**2
     count = min(_count(xp, squares, columns, wanted), space.rank)
     vectors = space.lift(xp.eye(space.rank, count, dtype=xp.wide)).T

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 
 from xpml.backend import Array, Namespace
+from xpml.data.blocks import Block
+from xpml.data.rows import Rows
 
 #: From a slice of the queries to the (query within it, candidate) places that may not be chosen.
 Exclusions = Callable[[slice], tuple[Array, Array]]
@@ -17,11 +19,11 @@ def _slices(xp: Namespace, count: int, row_bytes: int, at_least: int = 1) -> lis
 def pair_scores(xp: Namespace, users: Array, items: Array, who: Array, what: Array) -> Array:
     """The factors' product plus both biases, for each pair of table rows."""
 
-    def score(part: slice) -> Array:
-        user, item = xp.take(users, who[part], axis=0), xp.take(items, what[part], axis=0)
+    def score(block: Block) -> Array:
+        user, item = xp.take(users, block.X[:, 0], axis=0), xp.take(items, block.note, axis=0)
         return xp.vecdot(user[:, :-1], item[:, :-1]) + user[:, -1] + item[:, -1]
 
-    return xp.concat(list(xp.each(score, _slices(xp, who.shape[0], 24 * users.shape[1]))))
+    return Rows(xp, who[:, None], who.dtype, note=what).map(score, scratch=3 * users.shape[1])
 
 
 def best_matches(

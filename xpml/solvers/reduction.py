@@ -1,7 +1,7 @@
 """A linear model on wide data, restated with at most twice as many features as rows."""
 
 from xpml.backend import Array
-from xpml.data.rows import Rows
+from xpml.solvers.kernel import Kernel
 from xpml.solvers.row_space import RowSpace
 
 _HEAVY = 1e3
@@ -14,13 +14,12 @@ class Reduction:
     rest, such as timestamps, would drown that space in their rounding, so they stay as they are.
     """
 
-    def __init__(self, rows: Rows, centre: bool) -> None:
-        xp = self.xp = rows.xp
-        self._space = RowSpace(rows, centre)
-        self._mean = self._space.mean()
+    def __init__(self, kernel: Kernel) -> None:
+        rows, xp = kernel.rows, kernel.xp
+        self.xp, self._space, self._mean = xp, RowSpace(kernel), kernel.mean()
         self._is_heavy = xp.zeros(rows.n_features, dtype=xp.bool)
         if self._space.is_delicate:
-            norms = self._space.column_norms()
+            norms = kernel.column_norms()
             ranked = xp.sort(norms[norms > 0], stable=False)
             if count := ranked.shape[0]:
                 self._is_heavy = norms > _HEAVY * ranked[max(count - rows.n_rows, 0)]
@@ -28,7 +27,9 @@ class Reduction:
         # The column of zeros stands in if nothing varies at all.
         parts = [xp.zeros((rows.n_rows, int(not self._space.rank)), dtype=xp.wide)]
         if self._heavy.shape[0]:
-            self._space = RowSpace(rows, centre, xp.astype(~self._is_heavy, xp.wide))
+            self._space = RowSpace(
+                Kernel(rows, kernel.is_centred, xp.astype(~self._is_heavy, xp.wide))
+            )
             heavy = rows.but(dtype=xp.wide).map(lambda block: xp.take(block.X, self._heavy, axis=1))
             parts = [heavy - xp.take(self._mean, self._heavy)]
         X = xp.concat([self._space.coordinates(), *parts], axis=1)

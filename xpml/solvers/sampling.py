@@ -19,6 +19,7 @@ from xpml.objectives.losses import softmax
 
 _EXACT_FLOPS = 3e7  # Below this, drawing a sample costs more than it saves.
 _PROBE_ROWS = 2048
+_AFFORDABLE = 180
 
 
 class Form(Enum):
@@ -33,7 +34,10 @@ class Form(Enum):
 def sample_size(rows: Rows, form: Form) -> int:
     """The number of rows that a dense Hessian is estimated from."""
     n = rows.n_features * (rows.n_outputs if form is Form.JOINT else 1)
-    return min(rows.n_rows, max(10_000, min(200 * n, 20_000), 30 * n))
+    size = max(10_000, min(200 * n, 20_000), 30 * n)
+    if rows.n_outputs == 1:  # A product that costs more than a few passes saves fewer than that.
+        size = min(size, max(_AFFORDABLE * rows.n_rows // n, 5 * n))
+    return min(rows.n_rows, size)
 
 
 class Sampler:

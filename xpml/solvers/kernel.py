@@ -1,0 +1,87 @@
+"""Wide data read a block of columns at a time: its m × m Gram matrix, and mixtures of its rows."""
+
+from xpml.backend import Array
+from xpml.data.blocks import Block
+from xpml.data.rows import Rows
+from xpml.moments import require_square
+
+
+class Kernel:
+    """`matrix` is AAᵀ, where A is the rows, centred if asked, times the roots of their weights.
+
+    `kept` has 1 for each column to use and 0 for each to ignore.
+    """
+
+    def __init__(self, rows: Rows, centre: bool, kept: Array | None = None) -> None:
+        xp = self.xp = rows.xp
+        m = rows.n_rows
+        self.rows, self.is_centred, self._kept = rows, centre, kept
+        require_square(xp, m, "use fewer rows")
+        self.columns = Rows(xp, rows.X.T, xp.wide)
+        weight = xp.ones(m, dtype=xp.wide) if rows.weight is None else rows.weight
+        self.root_weight = xp.sqrt(weight)[:, None]
+        #: Centred rows have no part along this unit vector.
+        self.level = self.root_weight * (centre / rows.total_weight**0.5)
+        self.largest_rank = int(xp.count_nonzero(weight)) - centre
+        self._anchor = _typical_row(rows, weight) if centre else 0
+
+        def gram(block: Block) -> Array:
+            A = self._anchored(block)
+            return xp.matmul(A.T, A)
+
+        gram_matrix = self.columns.sum(gram, scratch=m, at_least=min(2 * m, rows.n_features // 32))
+        rows.require_finite(gram_matrix)
+        self.matrix = self.levelled(self.levelled(gram_matrix).T)
+
+    def _anchored(self, block: Block) -> Array:
+        """Some columns, as rows. Starting from an actual row leaves no large mean to cancel."""
+        A = block.X - block.X[:, self._anchor][:, None] if self.is_centred else block.X
+        if self._kept is not None:
+            A = A * self._kept[block.start : block.start + A.shape[0], None]
+        return A if self.rows.weight is None else A * self.root_weight.T
+
+    def levelled(self, vectors: Array) -> Array:
+        """Columns of m entries, without their part along the level; that is centring."""
+        return vectors - self.level * self.xp.matmul(self.level.T, vectors)
+
+    def part(self, block: Block) -> Array:
+        """Some rows of Aᵀ."""
+        return self.levelled(self._anchored(block).T).T
+
+    def column_norms(self) -> Array:
+        """The length of each column of A."""
+        norm = self.xp.linalg.vector_norm
+        return self.columns.map(
+            lambda block: norm(self.part(block), axis=1), scratch=2 * self.rows.n_rows
+        )
+
+    def mean(self) -> Array:
+        """The point that the rows were centred on."""
+        xp, share = self.xp, self.level[:, 0] ** 2
+        return self.columns.map(lambda block: xp.matmul(block.X, share))
+
+    def times(self, slopes: Array) -> Array:
+        """A slopes: from (features, k) to (m, k)."""
+        xp, columns = self.xp, self.columns.but(note=slopes)
+        return self.levelled(
+            columns.sum(
+                lambda block: xp.matmul(self._anchored(block).T, block.note),
+                scratch=self.rows.n_rows,
+            )
+        )
+
+    def mixed(self, mix: Array) -> Array:
+        """Aᵀ mix: from (m, k) to (features, k)."""
+        xp, mix = self.xp, self.levelled(mix)
+        return self.columns.map(
+            lambda block: xp.matmul(self._anchored(block), mix), scratch=self.rows.n_rows
+        )
+
+
+def _typical_row(rows: Rows, weight: Array) -> int:
+    """Of the five heaviest rows, the one nearest the others; a wild one would drown the rest."""
+    xp = rows.xp
+    heaviest = xp.argsort(-weight, stable=True)[: min(5, int(xp.count_nonzero(weight)))]
+    X = rows.but(y=None, dtype=xp.wide).take(heaviest).X
+    totals = xp.stack([xp.sum(xp.abs(X - X[i, :])) for i in range(X.shape[0])])
+    return int(heaviest[int(xp.argmin(totals))])

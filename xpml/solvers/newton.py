@@ -1,0 +1,122 @@
+"""Newton's method for a small classification problem, whose time is mostly the count of its calls.
+
+It handles the ordinary case only. At any sign of trouble it hands θ on to the careful solver.
+"""
+
+import math
+
+from xpml.backend import Array
+from xpml.objectives.linear_model import LinearObjective
+from xpml.objectives.losses import SQUARED, softmax
+from xpml.solvers.hessian import joint_hessian
+from xpml.solvers.monitor import Monitor
+
+_MOST_VALUES = 1 << 17
+_MOST_FLOPS = 2e7  # In one Hessian.
+_MOST_INFLATION = 1e8
+_MOST_HALVINGS = 8
+_MOST_STEPS = 25
+_MOST_UNPENALISED_STEPS = 10  # Longer, and the classes are probably separable.
+_LOCAL_LOGITS = 0.1  # A step that moves no logit further than this leaves the Hessian as it is.
+
+
+def is_small(objective: LinearObjective) -> bool:
+    """Whether the objective is one problem, whose exact Hessian costs next to nothing."""
+    rows, loss = objective.rows, objective.loss
+    m, width = rows.n_rows, (1 + rows.n_features) * rows.n_outputs
+    return (
+        loss is not SQUARED
+        and (rows.n_outputs == 1 or loss.couples_outputs)
+        and rows.is_dense
+        and rows.is_local
+        and m * width <= _MOST_VALUES
+        and (m + width) * width**2 <= _MOST_FLOPS
+    )
+
+
+def newton(objective: LinearObjective, theta: Array, monitor: Monitor) -> Array:
+    """A better θ, of shape (1 + features, outputs); `monitor.converged` says if it is the best."""
+    problem, xp = _Problem(objective), objective.rows.xp
+    x = problem.scaled(theta)
+    z = xp.matmul(problem.A, x)
+    cost, gradient = problem.evaluate(x, z)
+    limit = _MOST_STEPS if objective.l2 else _MOST_UNPENALISED_STEPS
+    while monitor.allows_step(limit) and not monitor.converged:
+        if (step := problem.step(z, gradient)) is None:
+            break
+        shift, gain = xp.matmul(problem.A, step), -float(xp.sum(gradient * step)) / 2
+        is_last = gain <= monitor.tol * cost and float(xp.max(xp.abs(shift))) < _LOCAL_LOGITS
+        for _ in range(_MOST_HALVINGS):
+            further, logits = x + step, z + shift
+            lower, its_gradient = problem.evaluate(further, logits)
+            if lower <= cost or is_last:
+                break
+            step, shift = step / 2, shift / 2
+        else:
+            break
+        x, z, cost, gradient, monitor.converged = further, logits, lower, its_gradient, is_last
+        monitor.record(cost / objective.rows.total_weight, x, problem.unscaled)
+    return problem.unscaled(x) if monitor.n_iter else theta
+
+
+class _Problem:
+    """m times the objective, on A = [1, X] with X centred and scaled."""
+
+    def __init__(self, objective: LinearObjective) -> None:
+        rows, xp = objective.rows, objective.rows.xp
+        block = (rows if rows.dtype == xp.wide else rows.but(dtype=xp.wide)).block(0, rows.n_rows)
+        self.xp, self.loss, self.y = xp, objective.loss, block.y
+        self.weight = None if block.weight is None else block.weight[:, None]
+        self.constant = float(objective.intercept)
+        self.mean = xp.sum(block.X, axis=0, keepdims=True) * (self.constant / rows.n_rows)
+        X = block.X - self.mean
+        squares = xp.sum(X * X, axis=0, keepdims=True) + objective.l2
+        rows.require_finite(squares)
+        self.unscale = 1 / xp.sqrt(squares.T)
+        ones = xp.full((rows.n_rows, 1), self.constant, dtype=xp.wide)
+        self.A = xp.concat([ones, X * self.unscale.T], axis=1)
+        # An absent θ₀ is held at 0 by a penalty of its own.
+        self.penalty = xp.concat([1 - ones[:1, :], objective.l2 * self.unscale**2])
+        self._stiffness = xp.diag(self.penalty[:, 0])
+
+    def scaled(self, theta: Array) -> Array:
+        slopes = theta[1:, :]
+        return self.xp.concat(
+            [theta[:1, :] + self.xp.matmul(self.mean, slopes), slopes / self.unscale]
+        )
+
+    def unscaled(self, x: Array) -> Array:
+        slopes = x[1:, :] * self.unscale
+        return self.xp.concat([x[:1, :] - self.xp.matmul(self.mean, slopes), slopes])
+
+    def _weighted(self, values: Array) -> Array:
+        return values if self.weight is None else values * self.weight
+
+    def evaluate(self, x: Array, z: Array) -> tuple[float, Array]:
+        """The cost and gradient at x, whose logits are z."""
+        xp, pull = self.xp, self.penalty * x
+        losses, residual = self.loss.evaluate(xp, z, self.y)
+        cost = float(xp.sum(self._weighted(losses)) + xp.sum(pull * x) / 2)
+        return cost, xp.matmul(self.A.T, self._weighted(residual)) + pull
+
+    def step(self, z: Array, gradient: Array) -> Array | None:
+        """The Newton step, or `None` if the Hessian is too near to singular."""
+        xp, A, k = self.xp, self.A, z.shape[1]
+        if k == 1:
+            hessian = (
+                xp.matmul(A.T, A * self._weighted(self.loss.curvature(xp, z))) + self._stiffness
+            )
+        else:
+            spread = xp.reshape(softmax(xp, z)[:, :, None] * A[:, None, :], (A.shape[0], -1))
+            hessian = joint_hessian(
+                xp, xp.matmul(spread.T, self._weighted(spread)), self.penalty[:, 0]
+            )
+        if (inverse := xp.inverse(hessian)) is None:
+            return None
+        inflation = xp.linalg.diagonal(inverse) * xp.linalg.diagonal(hessian)
+        if not float(xp.max(xp.abs(xp.log(inflation)))) < math.log(_MOST_INFLATION):
+            return None
+        if k == 1:
+            return -xp.matmul(inverse, gradient)
+        step = xp.reshape(xp.matmul(inverse, xp.reshape(gradient.T, (-1,))), (k, -1)).T
+        return xp.sum(step, axis=1, keepdims=True) / k - step  # Softmax ignores what all share.
