@@ -79,7 +79,7 @@ def decision_boundary(model: Any, X: Any, y: Any = None, ax: Any = None) -> Any:
     else:
         chances = model.predict(frame_like(X, grid)) == classes[:, None]
     logs = np.log(np.maximum(chances, 1e-300)).reshape(-1, _GRID, _GRID)
-    logs -= 1e-9 * np.arange(len(classes))[:, None, None]  # A tie goes to the first class.
+    logs -= 1e-12 * np.arange(len(classes))[:, None, None]  # A tie goes to the first class.
     codes = None
     if y is not None:
         codes = read_labels(y, HOST).recoded(classes).codes
