@@ -76,7 +76,8 @@ def oldest(session: nox.Session) -> None:
         *nox.project.dependency_groups(PROJECT, "test"),
     ]
     session.install("-q", "-e", ".", *{requirement.replace(">=", "==") for requirement in needed})
-    pytest(session, "-m", "not gpu")
+    # An old matplotlib calls pyparsing by names that a new pyparsing warns of.
+    pytest(session, "-m", "not gpu", "-W", "ignore::pyparsing.PyparsingDeprecationWarning")
 
 
 @nox.session

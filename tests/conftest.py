@@ -8,7 +8,6 @@ from hypothesis import HealthCheck, settings
 from tests.backends import NAMES, ON_REQUEST, Backend, require_gpu
 from xpml.data.rows import Rows
 
-os.environ.setdefault("MPLBACKEND", "agg")
 settings.register_profile(
     "seeded",
     derandomize=True,

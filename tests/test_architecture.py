@@ -14,7 +14,7 @@ LAYERS = [
     {"exceptions", "extras"},
     {"backend"},
     {"data"},
-    {"objectives", "moments"},
+    {"columns", "moments", "objectives"},
     {"solvers"},
     {"files", "metrics"},
     {"base"},

@@ -8,10 +8,9 @@ needs no shifted copy at all.
 
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 from xpml.backend import Array, Namespace, namespace_of
-from xpml.backend.matrices import by_column
+from xpml.columns import Impression, impression
 from xpml.data.arrays import is_single
 from xpml.data.blocks import Block
 from xpml.data.rows import Rows
@@ -20,44 +19,7 @@ from xpml.data.rows import Rows
 SINGLE_CONDITION = 3e3
 DOUBLE_CONDITION = 1e6
 
-_PROBE_ROWS = 127
-_PROBE_VALUES = 1 << 18
 _SMALL_BYTES = 1 << 18  # Up to here float64 costs nothing.
-
-
-class Impression(NamedTuple):
-    """Each column's median and spread in a sample of rows; wild values move neither."""
-
-    median: Array
-    spread: Array
-    quartile_gap: Array
-    is_whole: Array  # Whether all its values are integers.
-
-    def offset(self, xp: Namespace, tolerance: float) -> Array | None:
-        """The median, if any column's lies further than `tolerance` spreads from zero."""
-        return self.median if xp.any(xp.abs(self.median) > tolerance * self.spread) else None
-
-
-def impression(rows: Rows) -> Impression:
-    """A quick look at where the columns lie."""
-    xp = rows.xp
-    exact = rows if rows.dtype == xp.wide else rows.but(dtype=xp.wide)
-    probe = exact.probe(min(_PROBE_ROWS, max(_PROBE_VALUES // rows.row_size, 15))).X
-
-    def describe(X: Array) -> list[Array]:
-        ranked, count = xp.sort(X, axis=0, stable=False), X.shape[0]
-        tail, quarter = (count + 16) // 20, count // 4
-        # The middle 90% of a normal sample spans 3.3 standard deviations.
-        spread = (ranked[-1 - tail, :] - ranked[tail, :]) / 3.3
-        is_whole = xp.all(ranked == xp.floor(ranked), axis=0)
-        return [
-            ranked[count // 2, :],
-            spread,
-            ranked[-1 - quarter, :] - ranked[quarter, :],
-            is_whole,
-        ]
-
-    return Impression(*by_column(describe, probe))
 
 
 @dataclass(frozen=True)
@@ -129,17 +91,20 @@ def require_square(xp: Namespace, n: int, alternative: str = "use fewer features
     xp.require_memory(4 * 8 * n * n, f"Working with {n:,} × {n:,} matrices", alternative)
 
 
-def moments(rows: Rows, *, diagonal: bool = False) -> Moments:
-    """The moments of `rows`, in one pass unless the data turns out to need another."""
+def moments(rows: Rows, *, diagonal: bool = False, seen: Impression | None = None) -> Moments:
+    """The moments of `rows`, in one pass unless the data turns out to need another.
+
+    `seen` is an impression of them, if there is one already.
+    """
     xp, n = rows.xp, rows.n_features
     if not diagonal:
         require_square(xp, n)
     if rows.nbytes <= _SMALL_BYTES and rows.dtype != xp.wide:
         rows = rows.but(dtype=xp.wide)
     if rows.nbytes <= _SMALL_BYTES and rows.is_dense and rows.is_local and not is_single(rows.X):
-        seen, shift = None, rows.mean()
+        shift = rows.mean()
     else:
-        seen = impression(rows)
+        seen = seen or impression(rows)
         shift = seen.offset(xp, 1.0)
     for retries_left in (2, 1, 0):
         offset, scatter = _moments_about(rows.but(shift=shift), diagonal)

@@ -11,8 +11,9 @@ import numpy as np
 from xpml.backend import HOST, Array, move
 from xpml.data import settings
 from xpml.data.arrays import Names, as_numbers, require_finite, require_rows
+from xpml.data.frames import frame_like
 from xpml.data.labels import items, read_labels
-from xpml.data.tables import frame_like, read_table
+from xpml.data.tables import read_table
 from xpml.extras import optional
 
 __all__ = ["decision_boundary", "density_contours", "explained_variance", "images", "loss_curve"]

@@ -11,6 +11,7 @@ from bench.jobs import (
     networks,
     pca,
     recommender,
+    transfer,
 )
 
 ALL = [
@@ -24,4 +25,5 @@ ALL = [
     *methods.JOBS,
     *functions.JOBS,
     *large.JOBS,
+    *transfer.JOBS,
 ]

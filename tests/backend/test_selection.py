@@ -8,9 +8,12 @@ import pytest
 
 import xpml
 from tests.backends import Backend
-from xpml.backend import HOST, fitting_namespace, selection
+from xpml.backend import HOST, fitting_namespace, namespace_of, selection
 
-STRICT = Backend("strict", "float64")(np.eye(2))
+STRICT = (
+    namespace_of(Backend("strict", "float64")(np.eye(2))),
+    1,
+)  # Where some data lives, and its size.
 GPU = object()
 
 
@@ -41,16 +44,16 @@ def test_a_fit_runs_where_the_data_lives(xp):
 
 def test_each_level_overrides_the_next(pretend_gpu, monkeypatch):
     monkeypatch.setenv("XPML_BACKEND", "cupy")
-    assert fitting_namespace(None, STRICT) is GPU
+    assert fitting_namespace(None, *STRICT) is GPU
     xpml.set_backend("numpy")
-    assert fitting_namespace(None, STRICT) is HOST
+    assert fitting_namespace(None, *STRICT) is HOST
     with xpml.use_backend("cupy"):
-        assert fitting_namespace(None, STRICT) is GPU
-        assert fitting_namespace("numpy", STRICT) is HOST
+        assert fitting_namespace(None, *STRICT) is GPU
+        assert fitting_namespace("numpy", *STRICT) is HOST
         with pytest.raises(KeyError), xpml.use_backend("numpy"):
             raise KeyError
-        assert fitting_namespace(None, STRICT) is GPU
-    assert fitting_namespace(None, STRICT) is HOST
+        assert fitting_namespace(None, *STRICT) is GPU
+    assert fitting_namespace(None, *STRICT) is HOST
 
 
 def test_a_with_block_binds_only_its_own_thread(pretend_gpu):
@@ -59,22 +62,21 @@ def test_a_with_block_binds_only_its_own_thread(pretend_gpu):
     def chosen(name):
         with xpml.use_backend(name):
             inside.wait()
-            found = fitting_namespace(None, STRICT)
+            found = fitting_namespace(None, *STRICT)
             inside.wait()
         return found
 
     with ThreadPoolExecutor(2) as pool:
         assert list(pool.map(chosen, ["cupy", "numpy"])) == [GPU, HOST]
         xpml.set_backend("cupy")
-        assert pool.submit(fitting_namespace, None, STRICT).result() is GPU
+        assert pool.submit(fitting_namespace, None, *STRICT).result() is GPU
 
 
 def test_auto_takes_the_gpu_only_for_large_jobs(pretend_gpu, monkeypatch):
-    large = np.broadcast_to(0.0, (10**6, 100))
-    assert fitting_namespace("auto", np.eye(100)) is HOST
-    assert fitting_namespace("auto", large) is GPU
+    assert fitting_namespace("auto", HOST, 10**4) is HOST
+    assert fitting_namespace("auto", HOST, 10**8) is GPU
     monkeypatch.setattr(selection, "gpu_problem", lambda: "none")
-    assert fitting_namespace("auto", large) is HOST
+    assert fitting_namespace("auto", HOST, 10**8) is HOST
 
 
 def failing_cupy(message):

@@ -35,8 +35,7 @@ def name_of(model):
 
 @pytest.mark.filterwarnings("ignore")  # The checks provoke warnings, and look for some themselves.
 @pytest.mark.parametrize("model", ESTIMATORS, ids=name_of)
-def test_check_estimator_passes_with_nothing_skipped(model, monkeypatch):
-    monkeypatch.setenv("SCIPY_ARRAY_API", "1")
+def test_check_estimator_passes_with_nothing_skipped(model):
     results = estimator_checks.check_estimator(model, on_fail=None, on_skip=None)
     assert len(results) > 40
     assert [(r["check_name"], r["exception"]) for r in results if r["status"] != "passed"] == []

@@ -15,7 +15,9 @@ from tests.backends import assert_near
 from tests.estimators import every_estimator
 from xpml.data.tables import read_table
 
-libraries = pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame, pa.table])
+libraries = pytest.mark.parametrize(
+    "frame", [pd.DataFrame, pl.DataFrame, pa.table, pa.record_batch]
+)
 NAMES = ["âge", "b c", "d", "e"]
 
 

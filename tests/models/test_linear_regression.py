@@ -288,3 +288,12 @@ def test_computing_in_float32_keeps_the_digits_of_float64_data(xp64, any_size, s
     X, y = datasets.regression()
     model = fit(xp64, X + 1.7e9, y, solver=solver, dtype="float32")
     assert_near(model.coef_, ridge(X, y)[1:, 0], 1e-5)
+
+
+def test_a_row_that_would_drown_wide_data_is_named():
+    X, y = datasets.regression(20, 200)
+    X[3] *= 1e9
+    assert xpml.LinearRegression(1).fit(X, y).score(X[4:], y[4:]) > 0.999
+    X[3] *= 1e5
+    with pytest.raises(ValueError, match="Row 3 of X is over"):
+        xpml.LinearRegression(1).fit(X, y)

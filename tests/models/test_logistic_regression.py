@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.sparse
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.special import expit
@@ -321,3 +322,17 @@ def test_a_warm_start_from_one_vs_all_to_softmax():
     X, y = datasets.classification(classes=3)
     model = xpml.LogisticRegression(multiclass="one_vs_all", warm_start=True).fit(X, y)
     assert_optimal(model.set_params(multiclass="softmax").fit(X, y), X, y)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csr_array])
+def test_softmax_with_a_wild_cell_is_as_good_as_with_a_large_one(seed, store):
+    X, y = datasets.classification(100, 3, classes=3, seed=seed)
+    costs = []
+    for wild in (1e6, 1e10):
+        X[7, 0] = wild
+        costs.append(xpml.LogisticRegression().fit(store(X), y).loss_curve_[-1])
+    assert costs[1] == pytest.approx(costs[0], rel=1e-4)
+    X[7, 0] = 9.97e36
+    with pytest.raises(ValueError, match=r"Column 0 of X has the value 9\.97e\+36"):
+        xpml.LogisticRegression().fit(store(X), y)

@@ -85,6 +85,6 @@ def source(request, memmap, monkeypatch):
 
 @pytest.fixture(scope="module")
 def cluster():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 60}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 60}
     with Client(n_workers=2, threads_per_worker=1, **options) as client:
         yield client

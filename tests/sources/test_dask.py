@@ -6,6 +6,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+import scipy.sparse
 from distributed import wait
 
 import xpml
@@ -13,6 +14,7 @@ from tests import datasets
 from tests.backends import assert_near
 from tests.estimators import SUBJECTS, every_estimator
 from tests.sources.conftest import uneven
+from xpml.data import chunks
 
 # Sockets of a killed worker are closed by the collector, which pytest would turn into errors.
 pytestmark = pytest.mark.filterwarnings(
@@ -87,6 +89,8 @@ def test_very_many_columns_need_no_square_summary(monkeypatch):
         lambda X, y: xpml.LinearRegression().fit(X.compute(), y),
         lambda X, y: xpml.PCA().set_output(transform="pandas").fit_transform(X),
         lambda X, y: xpml.PCA().fit(X).transform(X, out=np.empty(X.shape)),
+        lambda X, y: xpml.LinearRegression().fit(X.map_blocks(scipy.sparse.csr_array), y),
+        lambda X, y: xpml.LinearRegression().fit(da.ma.masked_less(X, 0), y),
         lambda X, y: xpml.metrics.roc_auc(y, X[:, 0]),
     ],
 )
@@ -101,6 +105,13 @@ def test_on_two_processes(cluster, name):
     X, y = subject.data(400)
     model = subject().fit(uneven(X), da.from_array(y, 70))
     assert_near(subject.answer(model, uneven(X)).compute(), subject.outcome(X, y), 1e-7)
+
+
+def test_only_the_cluster_in_use_keeps_the_chunks(cluster):
+    X, _ = generated(10)
+    assert chunks.is_on_workers(chunks.kept_on_workers(X))
+    with dask.config.set(scheduler="threads"):
+        assert chunks.kept_on_workers(X) is X
 
 
 def test_a_callback_stays_on_the_client(cluster):

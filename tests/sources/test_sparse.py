@@ -136,3 +136,17 @@ def test_a_fit_needs_under_twice_the_matrix(model):
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < 2 * (X.data.nbytes + X.indices.nbytes)
+
+
+@pytest.mark.parametrize("l2", [0, 1])
+@pytest.mark.parametrize("estimator", [xpml.LinearRegression, xpml.LogisticRegression])
+def test_start_and_end_times_make_a_plateau_that_is_not_the_end(estimator, l2):
+    rng = np.random.default_rng(0)
+    start, duration = 1.7e9 + 3e7 * rng.random(6000), 100 * rng.random(6000)
+    others = sp.random_array((6000, 1100), density=0.02, random_state=0)
+    X, y = (
+        sp.hstack([others, np.c_[start, start + duration]]),
+        duration + rng.logistic(0, 15, 6000) > 50,
+    )
+    best = estimator(l2, solver="lbfgs").fit(X.toarray() - X.mean(0), y).loss_curve_[-1]
+    assert estimator(l2).fit(X, y).loss_curve_[-1] == pytest.approx(best, rel=1e-4)

@@ -19,6 +19,7 @@ from xpml.backend.namespace import Array, DType, Namespace, Result
 
 _TALL = 4096
 _FOLD = 512
+_MOST_BINS = 4096
 _OUT_OF_MEMORY = (
     "The GPU ran out of memory ({}). Free other arrays on it; or leave X on the host and pass "
     "backend='cupy', which streams it; or use dtype='float32', a smaller model or backend='numpy'."
@@ -53,9 +54,11 @@ class CudaNamespace(Namespace):
         with cupy.cuda.Device(self.device.id), super().active():
             try:
                 yield
-            except cupy.cuda.memory.OutOfMemoryError as error:
+            except MemoryError as error:
                 traceback.clear_frames(error.__traceback__)  # They hold the failed work's arrays.
                 cupy.get_default_memory_pool().free_all_blocks()
+                if not isinstance(error, cupy.cuda.memory.OutOfMemoryError):
+                    raise  # The host's, or ours from a context further in.
                 raise MemoryError(_OUT_OF_MEMORY.format(str(error).rstrip("."))) from error
 
     def to_host(self, x: Array) -> Array:
@@ -159,6 +162,8 @@ class CudaNamespace(Namespace):
         return _squared_distances(X @ upper, offset)
 
     def bincount(self, codes: Array, weights: Array | None, count: int) -> Array:
+        if weights is None and count > _MOST_BINS:  # CUB's histogram takes 2 kB of scratch a bin.
+            weights = cupy.ones(codes.shape[0], cupy.float32)
         return cupy.bincount(codes, weights, count).astype(self.wide)
 
     def put(self, out: Array, index: tuple[Array, ...], values: Array | float) -> None:
@@ -171,7 +176,9 @@ class CudaNamespace(Namespace):
         """CuPy's sparse matrix on these arrays."""
         from cupyx.scipy.sparse import csr_matrix
 
-        return csr_matrix((values, columns, starts), shape)
+        matrix = csr_matrix((values, columns, starts), shape)
+        matrix.has_canonical_format = True  # Or CuPy checks, and waits for the answer.
+        return matrix
 
     def cholesky(self, A: Array) -> Array | None:
         with cupyx.errstate(linalg="raise"):  # Otherwise a failed factorisation returns garbage.

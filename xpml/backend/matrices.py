@@ -18,6 +18,11 @@ def by_column(summarise: Callable[[Array], list[Array]], X: Array) -> list[Array
     return X.by_column(summarise) if isinstance(X, SparseMatrix) else summarise(X)
 
 
+def written_out(X: Array) -> Array:
+    """A few rows as a dense array."""
+    return X.written_out() if isinstance(X, SparseMatrix) else X
+
+
 def extremes(xp: Namespace, X: Array) -> tuple[Array, Array]:
     """The least and the greatest value of each column."""
     return X.extremes() if isinstance(X, SparseMatrix) else (xp.min(X, axis=0), xp.max(X, axis=0))

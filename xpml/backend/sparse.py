@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from xpml.backend.namespace import Array, DType, Namespace
 
-_SLICE_VALUES = 1 << 18
 _SPARSE_PRODUCT_COST = 400  # A product of two stored values takes as long as so many dense ones.
 
 
@@ -49,8 +48,9 @@ class SparseMatrix:
     def _library_matrix(self) -> Any:
         return self.xp.csr(self.values, self.columns, self.starts, self.shape)
 
-    def _counts(self) -> Array:
-        return self.starts[1:] - self.starts[:-1]
+    def _is_full(self) -> Array:
+        """Whether each column is stored in every row."""
+        return self.xp.bincount(self.columns, None, self.width) == self.shape[0]
 
     # Choosing rows
 
@@ -91,8 +91,7 @@ class SparseMatrix:
         xp = self.xp
         shift = xp.cast(xp.cast(shift, dtype), xp.wide) if self.dtype == dtype else shift
         # Only a column without zeros can lie so far from 0 that an offset would cancel its digits.
-        is_full = xp.bincount(self.columns, None, self.width) == self.shape[0]
-        values, outright = self.values, xp.where(is_full, shift, 0.0)
+        values, outright = self.values, xp.where(self._is_full(), shift, 0.0)
         if xp.any(outright != 0):
             values = values - xp.take(outright, self.columns)
         return replace(self, values=xp.cast(values, dtype), offset=xp.cast(outright - shift, dtype))
@@ -124,6 +123,8 @@ class SparseMatrix:
     # Products
 
     def __matmul__(self, dense: Array) -> Array:
+        if dense.ndim == 1:
+            return (self @ dense[:, None])[:, 0]
         product = _times(self._library_matrix, dense)
         if self.offset is not None:
             product = product + self.offset @ dense
@@ -146,11 +147,11 @@ class SparseMatrix:
         """XᵀX, as a dense matrix."""
         xp, (m, n) = self.xp, self.shape
         if _SPARSE_PRODUCT_COST * self.values.shape[0] ** 2 > (m * n) ** 2:
-            size = max(_SLICE_VALUES // n, 2 * n)
-            slices = (self[start : start + size, :]._written_out() for start in range(0, m, size))
+            size = xp.block_rows(m, 0, 16 * n, 2 * n)
+            slices = (self[start : start + size, :].written_out() for start in range(0, m, size))
             return sum(rows.T @ rows for rows in slices)
         weight = xp.ones((m, 1), dtype=self.dtype) if self.weight is None else self.weight
-        values = self.values * xp.take(weight[:, 0], xp.runs(self._counts()))
+        values = self.values * xp.take(weight[:, 0], xp.runs(self.starts[1:] - self.starts[:-1]))
         stored = replace(self, values=values, offset=None, weight=None)
         gram = (stored._library_matrix.T @ stored._library_matrix).toarray()
         if self.offset is None:
@@ -158,7 +159,8 @@ class SparseMatrix:
         half = stored.transposed_times(weight) + xp.sum(weight**2) / 2 * self.offset[:, None]
         return gram + half * self.offset + self.offset[:, None] * half.T
 
-    def _written_out(self) -> Array:
+    def written_out(self) -> Array:
+        """As a dense array, for a few rows."""
         rows = self._library_matrix.toarray()
         rows = rows if self.offset is None else rows + self.offset
         return rows if self.weight is None else rows * self.weight
@@ -172,8 +174,7 @@ class SparseMatrix:
     def extremes(self) -> tuple[Array, Array]:
         """The least and the greatest value of each column of stored rows."""
         xp = self.xp
-        is_full = xp.bincount(self.columns, None, self.width) == self.shape[0]
-        low = xp.astype(xp.where(is_full, xp.inf, 0.0), self.dtype)
+        low = xp.astype(xp.where(self._is_full(), xp.inf, 0.0), self.dtype)
         high = -low
         xp.minimum.at(low, self.columns, self.values)
         xp.maximum.at(high, self.columns, self.values)
@@ -186,7 +187,7 @@ class SparseMatrix:
         places = xp.cumulative_sum(xp.astype(is_used, self.columns.dtype)) * is_used
         columns = xp.astype(xp.take(places, self.columns), self.columns.dtype)
         narrow = replace(self, columns=columns, width=1 + int(xp.max(places)))
-        return [xp.take(summary, places) for summary in summarise(narrow._written_out())]
+        return [xp.take(summary, places) for summary in summarise(narrow.written_out())]
 
 
 class Transposed(NamedTuple):

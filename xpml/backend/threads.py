@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
@@ -129,6 +129,16 @@ def in_order(
     finally:
         if unfinished := [future for future in running if not future.cancel()]:
             wait(unfinished)
+
+
+def in_background(task: Callable[[int], None], count: int) -> Callable[[], object]:
+    """Start `task(0)` to `task(count - 1)` on threads of their own. The result waits for them."""
+    if not threading.main_thread().is_alive():
+        return partial(list, map(task, range(count)))
+    pool = ThreadPoolExecutor(count, "xpml-background")
+    results = pool.map(task, range(count))
+    pool.shutdown(wait=False)
+    return partial(list, results)
 
 
 def _after_fork() -> None:

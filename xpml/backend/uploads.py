@@ -3,9 +3,7 @@
 That is some five times quicker than `cupy.asarray`, and runs beside the kernels of other work.
 """
 
-import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -35,28 +33,35 @@ def begin(x: Array, on_device: Callable[[], AbstractContextManager[Any]]) -> Cal
         out = cupy.empty(host.shape, host.dtype)
         # The pool may have lent `out` to kernels that are still queued; later ones need not wait.
         is_free = cupy.cuda.get_current_stream().record()
-    rows = min(max(STAGING_BYTES // host[:1].nbytes, 1), len(host))
-    workers = min(_MOST_THREADS, threads.thread_count(), math.ceil(len(host) / rows))
+    pieces = _pieces(host)
+    workers = min(_MOST_THREADS, threads.thread_count(), len(pieces))
 
     def copy_share(worker: int) -> None:
         with on_device():
             stream = cupy.cuda.Stream(non_blocking=True)
             stream.wait_event(is_free)
-            staging = cupyx.empty_pinned((rows, *host.shape[1:]), host.dtype)
-            for start in range(worker * rows, len(host), workers * rows):
-                block = host[start : start + rows]
-                staging[: len(block)] = block
-                out[start : start + rows].set(staging[: len(block)], stream=stream)
+            staging = cupyx.empty_pinned(host[pieces[0]].size, host.dtype)
+            for piece in pieces[worker::workers]:
+                staged = staging[: host[piece].size].reshape(host[piece].shape)
+                staged[...] = host[piece]
+                out[piece].set(staged, stream=stream)
                 stream.synchronize()
 
-    pool = ThreadPoolExecutor(workers, "xpml-upload")
-    shares = [pool.submit(copy_share, worker) for worker in range(workers)]
-    pool.shutdown(wait=False)
+    wait = threads.in_background(copy_share, workers)
 
     def finish() -> Array:
-        for share in shares:
-            share.result()
+        wait()
         with on_device():
             return cupy.ascontiguousarray(out.T) if is_turned else out
 
     return finish
+
+
+def _pieces(host: Array) -> list[Any]:
+    """Indices of parts that fit a staging buffer and are contiguous in a C-ordered copy."""
+    rows = STAGING_BYTES // host[:1].nbytes
+    if rows:
+        return [slice(start, start + rows) for start in range(0, len(host), rows)]
+    size = max(STAGING_BYTES // host[0, :1].nbytes, 1)
+    starts = range(0, host.shape[1], size)
+    return [(row, slice(start, start + size)) for row in range(len(host)) for start in starts]

@@ -1,7 +1,6 @@
 """The base of every estimator."""
 
 import copy
-import inspect
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -18,6 +17,7 @@ from xpml.backend import (
 )
 from xpml.backend.sparse import SparseMatrix
 from xpml.base import sklearn_protocol
+from xpml.base.parameters import Parameters
 from xpml.data import chunks
 from xpml.data.arrays import Names, Table, as_numbers, working_dtype
 from xpml.data.blocks import Block
@@ -27,51 +27,18 @@ from xpml.data.tables import names_array, read_table
 from xpml.files import Contents, write_models
 
 
-class Estimator:
-    """Parameters are the constructor's arguments; attributes that end in `_` came from a fit."""
+class Estimator(Parameters):
+    """Attributes that end in `_` came from a fit."""
 
     _kind: ClassVar[str | None] = None
     #: The fitted array whose device and float width stand for the model's.
     _anchor: ClassVar[str]
     _takes_sparse: ClassVar[bool] = False
-    _defaults: ClassVar[dict[str, Any]]
 
     backend: str | None
     dtype: Any
     n_features_in_: int
     feature_names_in_: Array
-
-    # Parameters
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        arguments = list(inspect.signature(cls.__init__).parameters.values())[1:]
-        cls._defaults = {argument.name: argument.default for argument in arguments}
-
-    def _store(self, arguments: dict[str, Any]) -> None:
-        """Keep a constructor's `locals()` as attributes, unchecked, as scikit-learn expects."""
-        vars(self).update((name, value) for name, value in arguments.items() if name != "self")
-
-    def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The constructor's arguments by name."""
-        return {name: getattr(self, name) for name in self._defaults}
-
-    def set_params(self, **params: Any) -> Self:
-        """Change constructor arguments, for the next fit."""
-        known = self._defaults
-        if unknown := params.keys() - known.keys():
-            raise ValueError(
-                f"Invalid parameter {min(unknown)!r} for {type(self).__name__}: "
-                f"use one of {', '.join(known)}."
-            )
-        vars(self).update(params)
-        return self
-
-    def __repr__(self) -> str:
-        defaults = self._defaults
-        shown = ((name, repr(value)) for name, value in self.get_params().items())
-        changed = (f"{name}={text}" for name, text in shown if text != repr(defaults[name]))
-        return f"{type(self).__name__}({', '.join(changed)})"
 
     def __sklearn_tags__(self) -> Any:
         return sklearn_protocol.tags(self._kind, self._takes_sparse)
@@ -79,7 +46,7 @@ class Estimator:
     def __sklearn_is_fitted__(self) -> bool:
         return self._anchor in vars(self)
 
-    # Moving
+    # Moving, saving and copying
 
     def to(self, backend: str) -> Self:
         """A copy whose fitted arrays live on "numpy" or "cupy"."""

@@ -1,39 +1,19 @@
-"""What classifiers share, and what regressors share."""
+"""Models that predict from logits, and the regressors among them."""
 
-import copy
 import math
 from collections.abc import Callable
 from typing import Any
 
 from xpml import metrics
-from xpml.backend import HOST, Array, Namespace, move
+from xpml.backend import Array
 from xpml.base.estimator import Estimator
-from xpml.base.sklearn_protocol import conversion_warning
-from xpml.data import chunks, settings
-from xpml.data.arrays import (
-    as_array,
-    called,
-    require_given,
-    require_rows,
-    working_dtype,
-)
 from xpml.data.blocks import Block
-from xpml.data.labels import Labels, class_factors, items, read_labels, require_distinct_text
 from xpml.data.rows import Rows
-from xpml.exceptions import warn
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT
 from xpml.objectives.losses import (
-    LOGISTIC,
-    SOFTMAX,
     SQUARED,
     Loss,
-    log_sigmoid,
-    log_softmax,
-    sigmoid,
-    softmax,
 )
-
-_MAX_CLASSES = 100_000
 
 
 class Supervised(Estimator):
@@ -112,154 +92,3 @@ class Regressor(Supervised):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predictions, averaged over the targets."""
         return metrics.r2(y, self.predict(X), sample_weight)
-
-
-class Classifier(Supervised):
-    """Two classes share one sigmoid output. More have a softmax, or a sigmoid each."""
-
-    _kind = "classifier"
-    multiclass: str
-    class_weight: Any
-    classes_: Array
-    _is_softmax_: bool
-
-    def _with_labels(self, rows: Rows, y: Any) -> tuple[Rows, list[float]]:
-        """The rows with labels and class weights, and each class's total weight."""
-        labels = _labels_for(rows, y)
-        weight, totals = self._class_weighted(labels, rows.weight)
-        labels = labels.without_weightless(totals)
-        if hasattr(self, "classes_"):
-            self._require_same_classes(labels.classes)
-            labels = labels.recoded(move(self.classes_, HOST))
-        return self._labelled(rows, labels, weight), [total for total in totals if total > 0]
-
-    def _with_known_targets(self, rows: Rows, y: Any) -> tuple[Rows, list[float]]:
-        labelled, totals = copy.copy(self)._with_labels(rows, y)
-        if self.class_weight is None:
-            return labelled, [1, 1]
-        plain = Labels(self.classes_, labelled.y[:, 0]).totals(rows.weight)
-        return labelled, [total / count for total, count in zip(totals, plain, strict=True)]
-
-    def _with_batch_labels(self, rows: Rows, y: Any, classes: Any) -> Rows:
-        """The same for one batch of a stream, which need not show every class."""
-        if isinstance(self.class_weight, str):
-            raise ValueError(
-                "partial_fit cannot balance classes it has yet to see: make class_weight a dict."
-            )
-        if classes is not None:
-            classes = read_labels(classes, HOST, "classes").classes
-        if hasattr(self, "classes_"):
-            self._require_same_classes(self.classes_ if classes is None else classes)
-            classes = move(self.classes_, HOST)
-        if classes is None:
-            raise ValueError(
-                "classes must be passed on the first call to partial_fit: list every label."
-            )
-        labels = _labels_for(rows, y).recoded(classes)
-        return self._labelled(rows, labels, self._class_weighted(labels, rows.weight)[0])
-
-    def _require_same_classes(self, classes: Array) -> None:
-        if set(items(classes)) != set(items(self.classes_)):
-            raise ValueError(
-                f"The classes {items(classes)[:20]} are not those of the last fit, "
-                f"{items(self.classes_)[:20]}: fit a new model."
-            )
-
-    def _labelled(self, rows: Rows, labels: Labels, weight: Array | None) -> Rows:
-        count = labels.classes.shape[0]
-        if count < 2:
-            raise ValueError(
-                f"y has only one class with any weight, {items(labels.classes)}, but a "
-                "classifier needs at least two."
-            )
-        if count > _MAX_CLASSES:
-            raise ValueError(
-                f"y has {count} classes, above the limit of {_MAX_CLASSES}: for a quantity, "
-                "use a regressor."
-            )
-        outputs = self._n_outputs() if hasattr(self, "classes_") else 1 if count == 2 else count
-        self._keep_classes(labels.classes, outputs, rows.xp)
-        if outputs == 1:
-            return rows.but(y=labels.codes[:, None], weight=weight)
-        return rows.but(y=labels.codes, n_classes=count, weight=weight)
-
-    def _keep_classes(self, classes: Array, outputs: int, xp: Namespace) -> None:
-        multiclass = settings.choice("multiclass", self.multiclass, "softmax", "one_vs_all")
-        self.classes_ = move(classes, xp)
-        self._is_softmax_ = outputs > 1 and multiclass == "softmax"
-
-    def _class_weighted(
-        self, labels: Labels, weight: Array | None
-    ) -> tuple[Array | None, list[float]]:
-        totals = labels.totals(weight)
-        if self.class_weight is None:
-            return weight, totals
-        factors = class_factors(self.class_weight, labels.classes, totals)
-        totals = [factor * total for factor, total in zip(factors, totals, strict=True)]
-        if not any(totals):
-            raise ValueError("class_weight is zero for every class in y: give some a weight.")
-        by_row = chunks.looked_up(HOST.asarray(factors), labels.codes)
-        return by_row if weight is None else by_row * weight, totals
-
-    @property
-    def _loss(self) -> Loss:
-        return SOFTMAX if self._is_softmax_ else LOGISTIC
-
-    def decision_function(self, X: Any) -> Array:
-        """The logits for X of shape (m, n): (m,) for two classes, and otherwise (m, classes)."""
-        return self._from_logits(X, lambda _, z: z[:, 0] if z.shape[1] == 1 else z)
-
-    def predict(self, X: Any) -> Array:
-        """The most likely label of each row. Text labels come back as a NumPy array."""
-
-        def winner(rows: Rows, z: Array) -> Array:
-            xp = rows.xp
-            return xp.astype(z[:, 0] > 0, xp.int64) if z.shape[1] == 1 else xp.argmax(z, axis=1)
-
-        codes = self._from_logits(X, winner)
-        return chunks.looked_up(self.classes_, codes)
-
-    def predict_proba(self, X: Any) -> Array:
-        """Probabilities of shape (m, classes), in the order of `classes_`; each row sums to 1."""
-
-        def probabilities(rows: Rows, z: Array) -> Array:
-            xp = rows.xp
-            if z.shape[1] == 1:
-                return sigmoid(xp, xp.concat([-z, z], axis=1))
-            return softmax(xp, z if self._is_softmax_ else log_sigmoid(xp, z))
-
-        return self._from_logits(X, probabilities)
-
-    def predict_log_proba(self, X: Any) -> Array:
-        """The logarithm of `predict_proba`, finite even where that rounds to 0."""
-
-        def log_probabilities(rows: Rows, z: Array) -> Array:
-            xp = rows.xp
-            if z.shape[1] == 1:
-                z = xp.concat([xp.zeros_like(z), z], axis=1)
-            elif not self._is_softmax_:
-                z = log_sigmoid(xp, z)
-            # In the answer's float, so that a probability that rounds to 1 has a logarithm of 0.
-            z = xp.cast(z - xp.max(z, axis=1, keepdims=True), working_dtype(xp, None, rows.X))
-            return log_softmax(xp, z)
-
-        return self._from_logits(X, log_probabilities)
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows whose label is predicted correctly."""
-        return metrics.accuracy(y, self.predict(X), sample_weight)
-
-
-def _labels_for(rows: Rows, y: Any) -> Labels:
-    require_given(y, "y")
-    name = called(y, "y")
-    if rows.is_local or not chunks.is_chunked(y):
-        require_rows(y := as_array(y, name), name, rows.n_rows)
-    labels = rows.read_labels(y, name)
-    require_distinct_text(labels.classes, name)
-    if y.ndim == 2:
-        warn(
-            "A column-vector y was passed when a 1d array was expected; it is read as one.",
-            conversion_warning(),
-        )
-    return labels

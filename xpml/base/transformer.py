@@ -9,8 +9,9 @@ from xpml.base.estimator import Estimator
 from xpml.data import settings
 from xpml.data.arrays import Table
 from xpml.data.blocks import Block
+from xpml.data.frames import OUTPUTS, make_frame
 from xpml.data.rows import Rows
-from xpml.data.tables import OUTPUTS, make_frame, names_array
+from xpml.data.tables import names_array
 
 
 class Transformer(Estimator):

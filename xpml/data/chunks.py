@@ -64,10 +64,11 @@ def cut_like(values: Array, X: Array) -> Array:
 
 def kept_on_workers(X: Array) -> Array:
     """X held by a cluster between passes, if there is one and X takes under half its memory."""
-    try:
-        client = sys.modules["distributed"].get_client()
-    except (KeyError, ValueError):
-        return X  # Keeping it without a cluster would be collecting it.
+    from dask.base import get_scheduler
+
+    client: Any = getattr(get_scheduler(collections=[X]), "__self__", None)
+    if not hasattr(client, "scheduler_info"):
+        return X  # Any other scheduler would keep it in this process, which is collecting it.
     limits = [
         worker["memory_limit"] or math.inf for worker in client.scheduler_info()["workers"].values()
     ]

@@ -9,20 +9,17 @@ import numpy as np
 from xpml.backend import HOST, Array, move
 from xpml.backend.random import scattered_indices
 from xpml.data import chunks
-from xpml.data.arrays import (
-    as_numbers,
+from xpml.data.arrays import as_numbers, require_finite, require_matrix, require_rows
+from xpml.data.blocks import Block
+from xpml.data.labels import Labels, read_labels
+from xpml.data.rows import Rows
+from xpml.data.targets import (
     read_targets,
     read_weights,
-    require_finite,
-    require_matrix,
-    require_rows,
     require_some_weight,
     require_target_shape,
     weights_of,
 )
-from xpml.data.blocks import Block
-from xpml.data.labels import Labels, read_labels
-from xpml.data.rows import Rows
 
 _MOST_FEATURES_SQUARED = 4096
 

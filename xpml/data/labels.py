@@ -11,7 +11,8 @@ import numpy as np
 
 from xpml.backend import HOST, Array, Namespace, move, namespace_of
 from xpml.data import chunks
-from xpml.data.arrays import as_array, is_float, is_missing, require_finite, require_given
+from xpml.data.arrays import as_array, is_float, is_missing, require_finite
+from xpml.data.targets import require_given
 
 
 def items(labels: Array) -> list[Any]:

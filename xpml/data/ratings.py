@@ -97,9 +97,8 @@ class Ratings:
         """The same ratings, with space for so many rows in all and so many more entries."""
         xp, kept = namespace_of(self.counts), self
         if self.used + n_entries > self.others.shape[0] and int(xp.sum(self.counts)) < self.used:
-            _, others, values = self.entries(
-                xp.arange(self.counts.shape[0])
-            )  # Drops replaced lists.
+            # Only the current lists, without those that they replaced.
+            _, others, values = self.entries(xp.arange(self.counts.shape[0]))
             kept = Ratings(
                 xp.cumulative_sum(self.counts) - self.counts,
                 self.counts,

@@ -5,28 +5,16 @@ which order their results merge. That order depends on the data's shape alone, s
 change with the number of threads. Subclasses cut blocks from sparse matrices and Dask arrays.
 """
 
-import math
-import mmap
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, fields
-from functools import cached_property, reduce
-from operator import attrgetter
-from typing import Any, ClassVar, Self
+from functools import reduce
+from typing import Any, Self
 
-from xpml.backend import HOST, Array, DType, Namespace, move, namespace_of
+from xpml.backend import HOST, Array, Namespace, move, namespace_of
 from xpml.backend.random import scattered_indices
-from xpml.data import chunks
-from xpml.data.arrays import (
-    Names,
-    read_targets,
-    read_weights,
-    require_destination,
-    require_finite,
-    stored_size,
-)
+from xpml.data.arrays import require_destination, require_finite, stored_size
 from xpml.data.blocks import Block, merged
-from xpml.data.labels import Labels, read_labels
+from xpml.data.dataset import Dataset
 
 # Consecutive blocks are handed to a thread as one run, to spare the hand-overs.
 _RUNS = 32
@@ -34,137 +22,8 @@ _LEAST_WORKSPACE = 64 << 20
 _LIGHT_BYTES = 12 << 20  # A light pass over so much ends before threads could share it out.
 
 
-@dataclass
-class Rows:
-    """A data set as it is stored, and how to present its blocks to formulas."""
-
-    #: Whether blocks are dense, and whether this process can pick any rows at little cost.
-    is_dense: ClassVar[bool] = True
-    is_local: ClassVar[bool] = True
-
-    xp: Namespace
-    X: Array
-    dtype: DType
-    names: Names = None
-    y: Array = None  # A matrix of targets, or with `n_classes` a vector of class codes.
-    n_classes: int = 0
-    weight: Array | None = None
-    note: Array | None = None
-    shift: Array | None = None  # Subtracted from every row of X.
-    transform: Callable[[Array], Array] | None = None  # Then applied to a block's X.
-    y_shift: Array | None = None
-    first_row: int = 0  # Where these rows start, if they are part of more.
-
-    def but(self, **changes: Any) -> Self:
-        """The same rows with some fields changed."""
-        # Quicker than `dataclasses.replace`, which shows in small fits.
-        twin = object.__new__(type(self))
-        twin.__dict__ = dict(zip(_FIELDS, _field_values(self), strict=True)) | changes
-        return twin
-
-    def kept_near(self) -> Self:
-        """The rows ready for many passes: X moves to the device if it fits, and else streams."""
-        if namespace_of(self.X) is self.xp or not self.xp.has_room_for(self.stored_bytes):
-            return self
-        return self.but(X=move(self.X, self.xp))
-
-    # Reading what comes with each row
-
-    def read_targets(self, y: Any) -> Array:
-        return read_targets(y, self.xp, self.n_rows)
-
-    def read_labels(self, y: Any, name: str) -> Labels:
-        return read_labels(y, self.xp, name)
-
-    def weighted(self, sample_weight: Any) -> Self:
-        """The rows with the user's weights, if there are any."""
-        if sample_weight is None:
-            return self
-        return self.but(weight=read_weights(sample_weight, self.xp, self.n_rows))
-
-    # Sizes
-
-    @property
-    def n_rows(self) -> int:
-        return self.X.shape[0]
-
-    @property
-    def n_features(self) -> int:
-        return self.X.shape[1]
-
-    @property
-    def n_outputs(self) -> int:
-        """The columns of a block's `y`."""
-        return self.n_classes or (0 if self.y is None else self.y.shape[1])
-
-    @property
-    def row_size(self) -> int:
-        """The floats that a copy of one row takes."""
-        return self.X.shape[1]
-
-    @property
-    def nbytes(self) -> int:
-        """The size of X in the working float."""
-        return self.X.shape[0] * self.row_size * self.xp.itemsize(self.dtype)
-
-    @property
-    def stored_bytes(self) -> int:
-        """The size of X as the user holds it."""
-        return stored_size(self.X)
-
-    @property
-    def is_on_disk(self) -> bool:
-        base = self.X
-        while getattr(base, "base", None) is not None:
-            base = base.base
-        return isinstance(base, mmap.mmap)
-
-    @property
-    def is_wide(self) -> bool:
-        """Whether X has no more rows than columns, and can be read a few columns at a time."""
-        return self.is_dense and self.is_local and self.n_features >= self.n_rows
-
-    @property
-    def square_limit(self) -> float:
-        """The most features for which an n × n summary is in proportion to these rows."""
-        return math.inf
-
-    # Weights
-
-    @property
-    def total_weight(self) -> float:
-        """The m of the formulas: the number of rows, or the sum of their weights."""
-        return float(self.X.shape[0]) if self.weight is None else self._summed_weight
-
-    @cached_property
-    def _summed_weight(self) -> float:
-        return self._over_weights(sum, lambda xp, weight: xp.sum(weight), 0)
-
-    @property
-    def count(self) -> float:
-        """The number of observations: a weight above 1 is repeats, and a smaller one is one."""
-        return self._over_weights(sum, lambda xp, w: xp.sum(xp.maximum(w, xp.sign(w))), self.n_rows)
-
-    @property
-    def heaviest(self) -> float:
-        return self._over_weights(max, lambda xp, weight: xp.max(weight), 1)
-
-    @property
-    def lightest(self) -> float:
-        """The least weight above 0."""
-        return self._over_weights(min, lambda xp, w: xp.min(xp.where(w > 0, w, xp.inf)), 1)
-
-    def _over_weights(self, merge: Any, measure: Callable[..., Array], unweighted: int) -> float:
-        if self.weight is None:
-            return float(unweighted)
-        return merge(chunks.each(lambda _, w: float(measure(namespace_of(w), w)), self.weight))
-
-    @cached_property
-    def counted(self) -> Array | None:
-        """The numbers of the rows that have any weight, or `None` if all do."""
-        if self.weight is None or self.xp.all(self.weight > 0):
-            return None
-        return self.xp.nonzero(self.weight)[0]
+class Rows(Dataset):
+    """A data set that presents its blocks to formulas."""
 
     # Other rows
 
@@ -337,10 +196,8 @@ class Rows:
         xp, n_rows = self.xp, self.n_rows
         if n_rows * (2 * self.row_size + scratch) < 1 << 16:
             return n_rows
-        row_bytes, scratch_bytes = (
-            self.row_size * xp.itemsize(self.dtype),
-            self._scratch_bytes(scratch),
-        )
+        row_bytes = self.row_size * xp.itemsize(self.dtype)
+        scratch_bytes = self._scratch_bytes(scratch)
         is_light = scratch_bytes <= 64 and at_least <= 64  # A product with one vector, or less.
         if is_light and n_rows * (row_bytes + scratch_bytes) < _LIGHT_BYTES:
             return n_rows
@@ -394,10 +251,6 @@ class Rows:
         for start in range(0, self.n_rows, size):
             stored = self.X[start : min(start + size, self.n_rows), ...]
             require_finite(stored, "X", self.names, self.first_row + start)
-
-
-_FIELDS = [field.name for field in fields(Rows)]
-_field_values = attrgetter(*_FIELDS)
 
 
 def _taken(values: Array | None, which: slice | Array) -> Array:

@@ -8,7 +8,7 @@ from xpml.backend import Array
 from xpml.data.blocks import Block
 from xpml.data.rows import Rows
 
-_MOST_FEATURES_SQUARED = 2048
+_MOST_FEATURES_SQUARED = 1024
 _VALUES_PER_COLUMN = 8
 
 

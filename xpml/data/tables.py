@@ -1,16 +1,15 @@
 """Reading X, with its column names when it is a pandas, Polars or Arrow frame."""
 
+import sys
 from typing import Any
 
 import numpy as np
 
-from xpml.backend import HOST, Array, is_array, move, namespace_of
+from xpml.backend import Array, is_array, namespace_of
 from xpml.backend.sparse import SparseMatrix
 from xpml.data import chunks
 from xpml.data.arrays import Names, Table, as_numbers, require_matrix
 from xpml.data.labels import plain_text
-
-OUTPUTS = "default", "pandas", "polars"
 
 
 def read_table(
@@ -25,16 +24,26 @@ def read_table(
     elif sparse and hasattr(type(X), "nnz"):
         table = Table(_read_sparse(X, name))
     elif lazy and chunks.is_chunked(X):
-        require_matrix(X, name)
-        if X.dtype.kind not in "biuf":
-            raise TypeError(f"{name} has dtype {X.dtype}: convert it to real numbers first.")
-        table = Table(chunks.by_rows(X if X.shape[1] > 0 else chunks.measured(X)))
+        table = Table(_read_chunked(X, name))
     elif (frame := as_frame(X)) is not None:
         table = _read_frame(frame, name, expected)
     else:
         table = Table(as_numbers(X, name))
     require_matrix(table.values, name)
     return table
+
+
+def _read_chunked(X: Array, name: str) -> Array:
+    """A Dask array whose chunks are plain arrays of whole rows."""
+    require_matrix(X, name)
+    example = chunks.example(X)
+    if X.dtype.kind not in "biuf":
+        raise TypeError(f"{name} has dtype {X.dtype}: convert it to real numbers first.")
+    if isinstance(example, np.ma.MaskedArray) or not is_array(example):
+        raise TypeError(
+            f"{name} is a Dask array of {type(example).__name__}: make its chunks NumPy or CuPy."
+        )
+    return chunks.by_rows(X if X.shape[1] > 0 else chunks.measured(X))
 
 
 def _read_sparse(X: Any, name: str) -> SparseMatrix:
@@ -57,6 +66,8 @@ def as_frame(data: Any) -> Any:
         return None
     import narwhals as nw
 
+    if (arrow := sys.modules.get("pyarrow")) and isinstance(data, arrow.RecordBatch):
+        data = arrow.table(data)  # narwhals does not know batches, and the names would be lost.
     frame = nw.from_native(data, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(
@@ -68,31 +79,6 @@ def as_frame(data: Any) -> Any:
 def names_array(names: Names) -> Array:
     """Column names in the form that scikit-learn exposes them."""
     return np.asarray(names, dtype=object)
-
-
-def make_frame(library: str, values: Array, names: list[str], like: Any) -> Any:
-    """A "pandas" or "polars" frame of these values, with the index of `like` if that has one."""
-    if chunks.is_chunked(values):
-        raise TypeError("A frame would collect the Dask array: set_output(transform='default').")
-    values = move(values, HOST)
-    if library == "polars":
-        import polars as pl
-
-        return pl.DataFrame(values, schema=names, orient="row")
-    import pandas as pd
-
-    index = like.index if isinstance(like, pd.DataFrame) else None
-    return pd.DataFrame(values, index, names, copy=False)
-
-
-def frame_like(X: Any, values: Array) -> Any:
-    """Other rows under X's column names and in its library, if X is a frame."""
-    if (frame := as_frame(X)) is None:
-        return values
-    import narwhals as nw
-
-    columns = dict(zip(frame.columns, values.T, strict=True))
-    return nw.from_dict(columns, backend=frame.implementation).to_native()
 
 
 def _read_frame(frame: Any, name: str, expected: Names) -> Table:

@@ -10,7 +10,7 @@ import numpy as np
 from xpml.backend import Array
 from xpml.backend.random import generator
 from xpml.data.arrays import float_name
-from xpml.data.tables import OUTPUTS
+from xpml.data.frames import OUTPUTS
 from xpml.files.archive import read_arrays, write_arrays
 from xpml.files.fields import Fields
 from xpml.files.layouts import LAYOUTS

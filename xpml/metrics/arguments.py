@@ -7,8 +7,9 @@ from typing import Any
 
 from xpml.backend import HOST, Namespace, is_array, namespace_of
 from xpml.data import chunks
-from xpml.data.arrays import as_array, require_rows, require_some_weight
+from xpml.data.arrays import as_array, require_rows
 from xpml.data.blocks import merged
+from xpml.data.targets import require_some_weight
 
 
 @contextmanager
@@ -28,6 +29,8 @@ def summed(summarise: Callable[..., Any], y_true: Any, y_pred: Any, sample_weigh
 
     def matching(values: Any, name: str) -> Any:
         values = chunks.measured(values) if chunks.is_chunked(values) else as_array(values, name)
+        if name == "sample_weight" and values.ndim == 0:
+            values = HOST.broadcast_to(values, y_pred.shape[:1])
         require_rows(values, name, y_pred.shape[0], "y_pred")
         return chunks.cut_like(values, y_pred)
 

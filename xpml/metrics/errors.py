@@ -3,15 +3,10 @@
 from typing import Any
 
 from xpml.backend import HOST, Array, Namespace, move
-from xpml.data.arrays import (
-    as_numbers,
-    read_weights,
-    require_finite,
-    require_rows,
-    require_target_shape,
-)
+from xpml.data.arrays import as_numbers, require_finite, require_rows
 from xpml.data.blocks import Block
 from xpml.data.rows import Rows
+from xpml.data.targets import read_weights, require_target_shape
 from xpml.metrics.arguments import on_device, summed
 from xpml.moments import Moments
 

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 from xpml.backend import Array, Namespace
 from xpml.data import settings
-from xpml.data.arrays import read_targets
 from xpml.data.ids import Vocabulary, read_ids, read_pairs
 from xpml.data.ratings import Ratings, stable_order
+from xpml.data.targets import read_targets
 from xpml.metrics.arguments import on_device
 
 

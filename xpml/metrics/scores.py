@@ -4,8 +4,9 @@ from typing import Any, NamedTuple
 
 from xpml.backend import HOST, Array, Namespace, move
 from xpml.data import settings
-from xpml.data.arrays import as_array, read_targets, read_weights, require_rows
+from xpml.data.arrays import as_array, require_rows
 from xpml.data.labels import Labels, items, read_labels, shared_classes
+from xpml.data.targets import read_targets, read_weights
 from xpml.metrics.arguments import on_device, summed
 
 

@@ -8,11 +8,12 @@ from xpml.backend import Array, Namespace, move, namespace_of
 from xpml.backend.random import check_seed, generator
 from xpml.base.estimator import Estimator
 from xpml.data import chunks, settings
-from xpml.data.arrays import as_array, is_single, read_weights, require_finite, require_rows
+from xpml.data.arrays import as_array, is_single, require_finite, require_rows
 from xpml.data.blocks import Block
 from xpml.data.labels import read_anomalies
 from xpml.data.rows import Rows
 from xpml.data.sources import rows_of
+from xpml.data.targets import read_weights
 from xpml.metrics.scores import best_cut
 from xpml.moments import Moments, moments, precise_moments, require_square
 from xpml.objectives.gaussian import Gaussian
@@ -85,10 +86,8 @@ class GaussianAnomalyDetector(Estimator):
             keeps_full = is_full or (self.covariance == "auto" and n <= _CHEAP_FEATURES)
             self._keep(precise_moments(rows) if keeps_full else moments(rows, diagonal=True), rows)
             most = int(min(max(_CALIBRATION_ALARMS / rate, 25_000), rows.n_rows))
-            self._earlier_, self._reservoir_ = (
-                Distances.of(self._gaussian_, rows, most, rows.total_weight),
-                None,
-            )
+            self._earlier_ = Distances.of(self._gaussian_, rows, most, rows.total_weight)
+            self._reservoir_ = None
             self._calibrate(self._earlier_)
         return self
 
@@ -156,10 +155,8 @@ class GaussianAnomalyDetector(Estimator):
 
         In y an anomaly is `True` or 1; or −1 if the labels are ±1. A `beta` above 1 favours recall.
         """
-        scores, beta = (
-            as_array(self.score_samples(X), "X"),
-            settings.number("beta", beta, ends="()"),
-        )
+        scores = as_array(self.score_samples(X), "X")
+        beta = settings.number("beta", beta, ends="()")
         xp = namespace_of(scores)
         with xp.active():
             is_anomaly = read_anomalies(y, xp)
@@ -236,10 +233,8 @@ class GaussianAnomalyDetector(Estimator):
         def prepare(rows: Rows) -> Callable[[Block], Array]:
             xp, gaussian = rows.xp, move(self._gaussian_, rows.xp)
             dtype = xp.wide if gaussian.needs_float64 else rows.dtype
-            squares, most = (
-                measure(gaussian, dtype),
-                1e30 if is_single(rows.X) or dtype != xp.wide else 1e300,
-            )
+            squares = measure(gaussian, dtype)
+            most = 1e30 if is_single(rows.X) or dtype != xp.wide else 1e300
 
             def formula(block: Block) -> Array:
                 found = squares(xp.cast(block.X, dtype))

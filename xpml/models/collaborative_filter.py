@@ -11,11 +11,12 @@ from xpml.backend import Array, Namespace, fitting_namespace, move, namespace_of
 from xpml.backend.random import generator
 from xpml.base.iterative import Monitored
 from xpml.data import settings
-from xpml.data.arrays import read_targets, working_dtype
+from xpml.data.arrays import working_dtype
 from xpml.data.ids import Vocabulary, pair_columns, read_pairs
 from xpml.data.labels import Labels, items, require_distinct_text
 from xpml.data.ratings import Ratings, with_room
 from xpml.data.rows import Rows
+from xpml.data.targets import read_targets
 from xpml.models.factor_model import FactorModel
 from xpml.moments import moments
 from xpml.solvers.als import Penalty, padded, solved_rows
@@ -118,10 +119,8 @@ class CollaborativeFilter(Monitored, FactorModel):
             user_table, item_table = (
                 xp.concat([self._unknown(xp, table), table]) for table in tables
             )
-            self._user_table_, self._item_table_ = (
-                with_room(user_table, user_table.shape[0] + 1),
-                padded(xp, item_table),
-            )
+            self._user_table_ = with_room(user_table, user_table.shape[0] + 1)
+            self._item_table_ = padded(xp, item_table)
             self._history_ = history.with_room(len(self._user_ids_) + 1, 1)
         return self
 
@@ -180,10 +179,8 @@ class CollaborativeFilter(Monitored, FactorModel):
         with (xp := self._xp).active():
             users, things = read_pairs(pairs, xp, expected=self._pair_names_)
             given, keys = _read_ratings(ratings, xp, users), items(users.classes)
-            known, what = (
-                self._user_ids_.lookup(keys, "user"),
-                self._item_ids_.positions(things, "item"),
-            )
+            known = self._user_ids_.lookup(keys, "user")
+            what = self._item_ids_.positions(things, "item")
             rows, rated, values = self._history_.entries(xp.asarray(known, dtype=xp.int64))
             usable, given = what >= 0, xp.cast(given, xp.wide)
             lists = Ratings.of(
@@ -205,10 +202,8 @@ class CollaborativeFilter(Monitored, FactorModel):
             who = xp.asarray(
                 [next(free) if place < 0 else place for place in known], dtype=xp.int64
             )
-            user_table, history = (
-                with_room(self._user_table_, 1 + total),
-                self._history_.with_room(total, lists.used),
-            )
+            user_table = with_room(self._user_table_, 1 + total)
+            history = self._history_.with_room(total, lists.used)
             # Nothing from here on can fail.
             xp.put(user_table, (who + 1,), table)
             history.replace(who, lists)

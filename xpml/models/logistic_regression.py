@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any, Self
 
-from xpml.base.supervised import Classifier
+from xpml.base.classifier import Classifier
 from xpml.models.linear_base import LinearModel
 from xpml.solvers.monitor import Progress
 from xpml.solvers.online import Stream, linear_epoch

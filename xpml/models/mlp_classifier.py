@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from xpml.backend import HOST, move, namespace_of
-from xpml.base.supervised import Classifier
+from xpml.base.classifier import Classifier
 from xpml.data import settings
 from xpml.data.arrays import working_dtype
 from xpml.data.labels import read_labels

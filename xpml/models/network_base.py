@@ -16,15 +16,12 @@ from xpml.solvers import network_training as training
 from xpml.solvers.descent import Descent
 from xpml.solvers.early_stopping import EarlyStopping, split
 from xpml.solvers.epochs import Epochs
+from xpml.solvers.monitor import Monitor
 from xpml.solvers.online import Stream, one_epoch
 from xpml.solvers.scaling import SETTLED_ROWS, Units, standardised
 
 _MOST_PARAMETERS = 10**9
 _LARGEST_BATCH = 256
-_LEARNT_NOTHING = (
-    "The network ended no better than a constant prediction. If the features do say something "
-    "about y, use learning_rate='auto', a smaller l2, or activation='relu'."
-)
 
 
 class NetworkModel(Iterative):
@@ -79,29 +76,41 @@ class NetworkModel(Iterative):
                 validation = NetworkObjective(standardised(held_out, units), network, 0)
                 stopping = EarlyStopping(validation, settings.integer("patience", self.patience))
                 monitor.is_over = stopping.is_over
-            if descent.is_stochastic:
-                epochs, rate = self._epochs(objective, x, descent, rng, stream)
-                last = training.train_in_batches(epochs, descent, rate, monitor, describe)
-                x, stream = epochs.x, replace(stream, updater=epochs.updater, cut=last / rate)
-            elif self.dropout != 0:
-                raise ValueError(
-                    "dropout needs solver='adam' or 'sgd', which draw it for each batch."
-                )
-            else:
-                x = training.train_on_all_rows(objective, x, descent, monitor, describe)
-                stream = replace(stream, cut=0.1)
-            is_suspect = monitor.converged and not stopping and xp.any(units.unscale > 0)
-            if is_suspect and training.has_learnt_nothing(objective, x, monitor.history[-1] / unit):
-                monitor.converged, monitor.complaint = False, _LEARNT_NOTHING
+            x, stream = self._minimised(objective, x, descent, rng, stream, monitor, describe)
+            if not stopping and xp.any(units.unscale > 0):
+                training.doubt_a_constant(objective, x, monitor)
+        x = self._best_of(stopping, x, unit)
+        self._keep(units.folded(xp, network.layers(xp, x)), rows, stream)
+
+    def _minimised(
+        self,
+        objective: NetworkObjective,
+        x: Array,
+        descent: Descent,
+        rng: Any,
+        stream: Stream,
+        monitor: Monitor,
+        describe: Callable[[Array], list[Array]],
+    ) -> tuple[Array, Stream]:
+        """The weights that the solver ends at, and the stream that `partial_fit` would continue."""
+        if descent.is_stochastic:
+            epochs, rate = self._epochs(objective, x, descent, rng, stream)
+            last = training.train_in_batches(epochs, descent, rate, monitor, describe)
+            return epochs.x, replace(stream, updater=epochs.updater, cut=last / rate)
+        if self.dropout != 0:
+            raise ValueError("dropout needs solver='adam' or 'sgd', which draw it for each batch.")
+        x = training.train_on_all_rows(objective, x, descent, monitor, describe)
+        return x, replace(stream, cut=0.1)
+
+    def _best_of(self, stopping: EarlyStopping | None, last: Array, unit: float) -> Array:
+        """The weights to keep. With early stopping, this records how they were chosen."""
         vars(self).pop("validation_curve_", None)
         vars(self).pop("best_iteration_", None)
-        if stopping:
-            x = x if stopping.best is None else stopping.best
-            self.validation_curve_, self.best_iteration_ = (
-                [loss * unit for loss in stopping.losses],
-                stopping.best_step,
-            )
-        self._keep(units.folded(xp, network.layers(xp, x)), rows, stream)
+        if stopping is None:
+            return last
+        self.validation_curve_ = [loss * unit for loss in stopping.losses]
+        self.best_iteration_ = stopping.best_step
+        return last if stopping.best is None else stopping.best
 
     def _train_once(self, rows: Rows, loss: Loss) -> None:
         xp, descent, network = rows.xp, self._online_descent(), self._network(rows, loss)

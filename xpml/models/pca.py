@@ -95,10 +95,8 @@ class PCA(Transformer):
     def _keep(self, axes: Axes, rows: Rows) -> None:
         xp, (vectors, squares, columns) = rows.xp, axes
         variance = squares * settings.per_freedom(columns.weight, self.ddof)
-        self.components_, self.mean_ = (
-            xp.cast(vectors, rows.dtype),
-            xp.cast(columns.mean, rows.dtype),
-        )
+        self.components_ = xp.cast(vectors, rows.dtype)
+        self.mean_ = xp.cast(columns.mean, rows.dtype)
         self.explained_variance_ = xp.cast(variance, rows.dtype)
         ratio = squares / xp.maximum(xp.sum(columns.scatter), 1e-300)
         self.explained_variance_ratio_ = xp.cast(ratio, rows.dtype)

@@ -5,9 +5,10 @@ from typing import Any
 
 from xpml.backend import Array, move, namespace_of
 from xpml.data import settings
-from xpml.data.arrays import as_numbers, read_targets, require_finite, working_dtype
+from xpml.data.arrays import as_numbers, require_finite, working_dtype
 from xpml.data.rows import Rows
 from xpml.data.tables import read_table
+from xpml.data.targets import read_targets
 from xpml.objectives.linear_model import LinearObjective
 from xpml.objectives.losses import LOGISTIC, SOFTMAX, SQUARED, Loss
 from xpml.objectives.networks import ACTIVATIONS, Network, NetworkObjective, flattened

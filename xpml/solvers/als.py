@@ -140,10 +140,8 @@ class Half:
             total, squares = l2 * x, 0.0
             for A, targets in self._pieces(other, bucket):
                 errors = xp.matmul(A, x) - targets
-                total, squares = (
-                    total + xp.matmul(errors.mT, A).mT,
-                    squares + xp.sum(errors * errors),
-                )
+                total = total + xp.matmul(errors.mT, A).mT
+                squares = squares + xp.sum(errors * errors)
             return total[:, :, 0], squares
 
         return self._map(slope)

@@ -45,10 +45,8 @@ class Distances:
 
     def __add__(self, other: "Distances") -> "Distances":
         xp = namespace_of(self.values)
-        values, weights = (
-            xp.concat([self.values, other.values]),
-            xp.concat([self.weights, other.weights]),
-        )
+        values = xp.concat([self.values, other.values])
+        weights = xp.concat([self.weights, other.weights])
         return self._sorted(values, weights, self.count + other.count)
 
     def exceeded_by(self, rate: float) -> float:

@@ -11,6 +11,8 @@ from xpml.data.blocks import Block
 from xpml.data.rows import Rows
 from xpml.moments import centred_targets, moments
 from xpml.objectives.linear_model import LinearObjective
+from xpml.solvers.hessian import least_curvature, usual_square
+from xpml.solvers.lbfgs import PROOF_SLACK
 from xpml.solvers.monitor import Monitor
 
 _WIDEST_RATIO = 1e7  # Of a column's variance to the usual one.
@@ -24,15 +26,11 @@ def conjugate_gradients(objective: LinearObjective, monitor: Monitor) -> Array:
     if not objective.l2:
         # Scaled columns would lead to the shortest θ' in their units, not in the user's. So first
         # only huge columns are scaled, and just enough for the others to show beside them.
-        usual = _median(xp, squares[squares > 0])
+        usual = usual_square(xp, squares)
         search.run(xp.maximum(squares / _WIDEST_RATIO, usual), monitor, 0.8 * monitor.max_iter)
         monitor.converged = False
     search.run(squares + objective.l2, monitor, monitor.max_iter)
     return search.theta(search.slopes)
-
-
-def _median(xp: Namespace, values: Array) -> float:
-    return float(xp.sort(values, stable=False)[values.shape[0] // 2]) if values.shape[0] else 1.0
 
 
 def _normal_product(xp: Namespace, slopes: Array, centre: Array, block: Block) -> tuple[Array, ...]:
@@ -59,7 +57,7 @@ class _Search:
         self.slopes = xp.zeros((rows.n_features, rows.n_outputs), dtype=xp.wide)
         self.gradient, doubled = self._product(rows, self.slopes)
         self.costs = doubled / 2
-        self._floors = 1e-12 * self.costs  # For a fit that is exact.
+        self._first_costs = self.costs
 
     def _product(self, rows: Rows, slopes: Array) -> tuple[Array, Array]:
         """The penalised normal equations at these slopes, and twice the cost; on centred X."""
@@ -77,11 +75,14 @@ class _Search:
         """Step with the preconditioner 1 / scale, until the gains show that little is left."""
         xp, features = self.xp, self.rows.but(y=None, y_shift=None)
         unscale = xp.where(self.squares > 0, 1 / scale, 0.0)[:, None]
+        varies, least = xp.sign(unscale), least_curvature(xp, self.squares, self.l2)
         direction = -unscale * self.gradient
         size, history = -_dots(xp, self.gradient, direction), [self.costs]
+        # A fit can be exact, so a gap also counts as closed if it is tiny beside the first cost.
+        floors, is_open = max(1e-4 * monitor.tol, 1e-16) * self._first_costs, size > 0
         while monitor.allows_step(limit) and not monitor.converged:
             product, curvature = self._product(features, direction)
-            is_open = (curvature > 0) & (size > 1e-18 * self._floors)
+            is_open = is_open & (curvature > 0) & (size > 1e-24 * floors)
             length = xp.where(is_open, size / curvature, 0.0)
             self.slopes = self.slopes + length * direction
             self.gradient += length * product
@@ -90,11 +91,16 @@ class _Search:
             monitor.record(
                 float(xp.sum(self.costs)) / self.rows.total_weight, self.slopes, self.theta
             )
-            # The gains of the next few steps are a good estimate of the gap before them.
+
+            # The last few gains estimate the gap. A plateau fools that, but not the bound by λ.
             back = max(_LOOK_BACK, len(history) // 8)
             if monitor.tol and len(history) > back:
-                gap = history[-1 - back] - self.costs
-                monitor.converged = bool(xp.all(gap <= monitor.tol * (self.costs + self._floors)))
+                bound = _dots(xp, gradient := self.gradient * varies, gradient) / (2 * least)
+                gap = xp.maximum(history[-1 - back] - self.costs, bound / PROOF_SLACK)
+                is_open = (
+                    is_open & (gap > monitor.tol * self.costs + floors) & (self.costs > floors)
+                )
+            monitor.converged = monitor.tol > 0 and not xp.any(is_open)
             scaled, last = unscale * self.gradient, size
             size = _dots(xp, self.gradient, scaled)
             direction = xp.where(is_open, size / last, 0.0) * direction - scaled

@@ -28,7 +28,7 @@ def price(rows: Rows, form: Form) -> float:
     n, k = 1 + rows.n_features, rows.n_outputs
     width, count = (n * k, 1) if form is Form.JOINT else (n, k if form is Form.EACH else 1)
     stored = 8 * count * width**2
-    if rows.n_features > rows.square_limit or (form is Form.JOINT and not rows.is_dense):
+    if rows.n_features > rows.square_limit:
         return math.inf
     if stored > (2 << 30 if form is Form.SHARED or k == 1 else max(rows.nbytes // 32, 64 << 20)):
         return math.inf
@@ -146,6 +146,18 @@ class Curvature(Geometry):
     def solve(self, gradient: Array) -> Array:
         xp, (pull, push) = self.xp, self.coordinates()
         return xp.reshape(push(pull(xp.reshape(gradient, (self._k, -1)))), gradient.shape)
+
+    def proven_gaps(self, gradient: Array, costs: list[float]) -> list[float]:
+        if not self.patience:  # The Hessian is exact, and hides nothing.
+            return super().proven_gaps(gradient, costs)
+        xp, rows, squares = self.xp, self.rows, self._hessians.squares
+        slopes = xp.reshape(gradient, (self._k, -1))[:, 1:] * rows.total_weight
+        rounding = (
+            30 * xp.eps(rows.dtype) * xp.sqrt(squares * max(sum(costs) * rows.total_weight, 0))
+        )
+        slopes = xp.maximum(xp.abs(slopes) - rounding, 0.0)
+        gaps = xp.floats(xp.vecdot(slopes, slopes) / (2 * self._hessians.least * rows.total_weight))
+        return [sum(gaps)] if self._is_coupled else gaps
 
     def coordinates(self) -> Coordinates:
         """Those that whiten the last Hessian."""

@@ -51,6 +51,8 @@ class Epochs:
         self._decay = xp.cast(objective.l2 / max(known_weight, rows.total_weight), rows.dtype)
 
         self.n_rows: int = rows.n_rows if rows.counted is None else rows.counted.shape[0]
+        # A step updates the weights of every column, so a sparse batch should hold as many values.
+        largest_batch = max(largest_batch, rows.n_features // rows.row_size)
         automatic = min(max(self.n_rows // 16, 16), largest_batch)
         automatic = self.n_rows if self.n_rows <= _ONE_BATCH_ROWS else automatic
         self.batch_size = min(descent.batch_size or automatic, self.n_rows)

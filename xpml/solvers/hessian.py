@@ -24,6 +24,9 @@ class Hessians:
         self._penalty[0] = 0.0 if objective.intercept else 1.0  # An absent θ₀ is no flat direction.
         self._latest: dict[int, tuple[Array, float]] = {}
         self.is_singular = False
+        #: m times each slope's curvature at the last θ, and the least that any direction has.
+        self.squares: Array = None
+        self.least = objective.l2
 
     def whitening(
         self, theta: Array, form: Form, is_open: list[bool], careful: bool
@@ -54,6 +57,8 @@ class Hessians:
                     xp.minimum(wanted[0][0] / xp.maximum(exact[0, :], _TINY), 1e6)[:, None] ** 0.5
                 )
             hessians = list(map(self._patched, hessians, wanted))
+        diagonals = xp.stack([xp.linalg.diagonal(hessian) for hessian in hessians])
+        self._note(xp.reshape(diagonals, (-1, self._penalty.shape[0]))[:, 1:])
         self._latest.update(zip(outputs, xp.each(self._invert, hessians), strict=True))
         if self.sampler.dtype != xp.wide and not max(w for _, w in self._latest.values()) < 1e4:
             self.sampler.dtype = xp.wide
@@ -69,6 +74,10 @@ class Hessians:
 
         roots = [root for root, _ in self._latest.values()]
         return Coordinates(partial(times, [root.T for root in roots]), partial(times, roots))
+
+    def _note(self, squares: Array) -> None:
+        self.squares = self.xp.max(squares, axis=0)
+        self.least = least_curvature(self.xp, self.squares, self.objective.l2)
 
     def _patched(self, hessian: Array, diagonal: Array) -> Array:
         """Restore the curvature of any column that the sample has largely missed."""
@@ -87,10 +96,8 @@ class Hessians:
             return hessian, math.inf
         self.rows.require_finite(squares)
         unscale = xp.where(squares > _TINY, squares**-0.5, 0.0)
-        scaled, identity = (
-            hessian * unscale[:, None] * unscale,
-            xp.eye(hessian.shape[0], dtype=xp.wide),
-        )
+        scaled = hessian * unscale[:, None] * unscale
+        identity = xp.eye(hessian.shape[0], dtype=xp.wide)
         damping = self._damping
         while (triangle := xp.cholesky(scaled + damping * identity)) is None:
             self.rows.require_finite(scaled)
@@ -108,10 +115,21 @@ class Hessians:
         total, first, second = xp.maximum(first[:, :1], _TINY), first[:, 1:], second[:, 1:]
         mean = first / total * float(self.objective.intercept)
         squares = xp.maximum(second - first * mean, 100 * self._damping * second)
-        squares = squares + self.objective.l2
+        self._note(squares := squares + self.objective.l2)
         unscale = xp.where(squares > _TINY, xp.sqrt(rows.total_weight / squares), 0.0)
         level = xp.sqrt(rows.total_weight / total) * float(self.objective.intercept)
         return centred_and_scaled(xp, mean, unscale, level)
+
+
+def usual_square(xp: Namespace, squares: Array) -> float:
+    """The median of those columns' sums of squares that are not 0."""
+    ranked = xp.sort(squares[squares > 0], stable=False)
+    return float(ranked[ranked.shape[0] // 2]) if ranked.shape[0] else 1.0
+
+
+def least_curvature(xp: Namespace, squares: Array, l2: float) -> float:
+    """λ, which every direction has. Without one, far less than a usual column's stands in."""
+    return l2 or 1e-3 * usual_square(xp, squares)
 
 
 def joint_hessian(xp: Namespace, gram: Array, penalty: Array) -> Array:

@@ -31,6 +31,8 @@ class Kernel:
 
         gram_matrix = self.columns.sum(gram, scratch=m, at_least=min(2 * m, rows.n_features // 32))
         rows.require_finite(gram_matrix)
+        #: Each row's squared distance from a typical one, or from the origin; 0 without weight.
+        self.distances = xp.where(weight > 0, xp.linalg.diagonal(gram_matrix) / weight, 0.0)
         self.matrix = self.levelled(self.levelled(gram_matrix).T)
 
     def _anchored(self, block: Block) -> Array:

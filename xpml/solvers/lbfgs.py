@@ -15,6 +15,9 @@ from xpml.solvers.line_search import LineSearch
 from xpml.solvers.memory import Memory, Pairs
 from xpml.solvers.monitor import Monitor
 
+#: A proven bound on the gap is far from tight, so it may exceed the tolerance so many times.
+PROOF_SLACK = 1e4
+
 
 class Geometry:
     """What is known of a cost's shape beyond its gradients. This base class knows nothing."""
@@ -40,6 +43,10 @@ class Geometry:
     def solve(self, gradient: Array) -> Array:
         """An estimate of the inverse Hessian times `gradient`."""
         return gradient
+
+    def proven_gaps(self, gradient: Array, costs: list[float]) -> list[float]:
+        """Loose bounds on what is left to gain, where a rough `solve` could miss some; else 0."""
+        return [0.0] * len(costs)
 
     def confirms(self, x: Array, step: Array, costs: list[float], ask: list[bool]) -> list[bool]:
         """For the problems in `ask`, whether a small predicted gain from `step` can be believed."""
@@ -142,6 +149,11 @@ class LBFGS:
                 gap = max(-slopes[i] / 2, earlier - cost)  # A parabola's gain is half its slope.
                 allowed = max(tol * abs(cost), self._geometry.floors[i])
                 is_near[i] = self._is_open[i] and gap <= allowed
+        if any(is_near):
+            # Columns that are huge and nearly the same make a plateau, which looks like the end.
+            bounds = self._geometry.proven_gaps(self.gradient, self.costs)
+            for i, (bound, cost) in enumerate(zip(bounds, self.costs, strict=True)):
+                is_near[i] &= bound <= PROOF_SLACK * max(tol * abs(cost), self._geometry.floors[i])
         return step, slopes, is_near
 
     def _line_search(self, i: int, slope: float, is_doubted: bool) -> LineSearch:

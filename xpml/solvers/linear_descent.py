@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from xpml.backend import Array
 from xpml.backend.random import generator
+from xpml.columns import require_tame
 from xpml.objectives.linear_model import LinearObjective
 from xpml.objectives.networks import Network, NetworkObjective
 from xpml.solvers import newton
@@ -23,6 +24,8 @@ def descend(objective: LinearObjective, theta: Array, descent: Descent, monitor:
     """Minimise the objective from θ of shape (1 + features, outputs)."""
     if descent.is_stochastic:
         objective.rows.require_local(f"solver={descent.solver!r}, unlike 'auto',")
+    if objective.loss.couples_outputs:  # Two classes' weights would have to agree past any float.
+        require_tame(objective.rows, "softmax")
     if descent.solver == "lbfgs" and monitor.tol and newton.is_small(objective):
         theta = newton.newton(objective, theta, monitor)
         if monitor.converged or not monitor.allows_step():
@@ -174,14 +177,8 @@ class _Adaptive:
         xp, epochs, updater = self.xp, self.epochs, self.epochs.updater
         rates = xp.minimum(rates, self.stable_rate)
         if updater.solver == "adam":  # It divides by the gradient's size, so multiply by that.
-            rates = (
-                rates
-                * (
-                    2 * self.cost / len(self.costs) / epochs.batch_size
-                    + 2 * self.gap / epochs.x.shape[0]
-                )
-                ** 0.5
-            )
+            noise = 2 * self.cost / len(self.costs) / epochs.batch_size
+            rates = rates * (noise + 2 * self.gap / epochs.x.shape[0]) ** 0.5
         else:
             rates = rates * (1 - updater.momentum)
         epochs.run(order, rates)

@@ -8,7 +8,7 @@ from typing import Any
 from xpml.backend import Array, Namespace, move
 from xpml.data.rows import Rows
 from xpml.objectives.losses import SQUARED
-from xpml.objectives.networks import Network, NetworkObjective, flattened
+from xpml.objectives.networks import Network, NetworkObjective, flattened, row_shares
 from xpml.solvers.descent import Descent, Watch, gradient_descent
 from xpml.solvers.epochs import Epochs
 from xpml.solvers.lbfgs import LBFGS, Geometry
@@ -21,6 +21,10 @@ _PLATEAUS = 4
 _RATE_CUT = 0.4
 _FIXED_RATE_TOL = 0.02  # Slow progress under a given rate may only mean that the rate is small.
 _FLOOR = 0.02  # Below this share of the first cost, progress is measured against the share.
+_LEARNT_NOTHING = (
+    "The network ended no better than a constant prediction. If the features do say something "
+    "about y, use learning_rate='auto', a smaller l2, or activation='relu'."
+)
 
 
 def first_weights(xp: Namespace, network: Network, rng: Any) -> Array:
@@ -45,10 +49,12 @@ def revived(xp: Namespace, network: Network, x: Array, before: Units, rng: Any) 
     return flattened(xp, layers)
 
 
-def reference_cost(rows: Rows, network: Network, x: Array) -> float:
-    """The larger of the cost at x and with all weights 0, on a few rows."""
-    few = NetworkObjective(rows.sample(512), network, 0.0)
-    return max(few.mean_loss(x), few.mean_loss(0 * x))
+def reference_costs(rows: Rows, network: Network) -> Callable[[Array], float]:
+    """From x to the larger of the cost there and with all weights 0, on a few rows."""
+    xp, few = rows.xp, NetworkObjective(rows.sample(512), network, 0.0)
+    block = few.rows.block(0, few.rows.n_rows)
+    untrained = network.total_loss(xp, xp.zeros_like(block.y), block.y, row_shares(xp, block))
+    return lambda x: max(few.mean_loss(x), float(untrained) / few.rows.total_weight)
 
 
 def train_on_all_rows(
@@ -59,7 +65,7 @@ def train_on_all_rows(
     describe: Callable[[Array], Any],
 ) -> Array:
     """L-BFGS or batch gradient descent."""
-    xp, reference = objective.rows.xp, reference_cost(objective.rows, objective.network, x)
+    xp, reference = objective.rows.xp, reference_costs(objective.rows, objective.network)(x)
 
     def evaluate(x: Array) -> tuple[Array, Array]:
         cost, gradient = objective(x[0, :])
@@ -82,13 +88,14 @@ def train_on_all_rows(
             reference=reference,
         )[0, :]
     eps = xp.eps(objective.rows.dtype)
-    return LBFGS(xp, evaluate, x[None, :], geometry, eps, descent.memory).run(monitor, described)[
-        0, :
-    ]
+    search = LBFGS(xp, evaluate, x[None, :], geometry, eps, descent.memory)
+    return search.run(monitor, described)[0, :]
 
 
-def has_learnt_nothing(objective: NetworkObjective, x: Array, last_cost: float) -> bool:
-    """Whether the network does no better than always predicting the mean target."""
+def doubt_a_constant(objective: NetworkObjective, x: Array, monitor: Monitor) -> None:
+    """Withdraw a claim of convergence if always predicting the mean target would do as well."""
+    if not monitor.converged:
+        return
     rows, xp, loss = objective.rows, objective.rows.xp, objective.network.loss
     if loss is SQUARED:
         targets = rows.targets()
@@ -101,7 +108,8 @@ def has_learnt_nothing(objective: NetworkObjective, x: Array, last_cost: float) 
         shares += [1 - share for share in shares if rows.n_classes and not loss.couples_outputs]
         constant = -sum(share * math.log(share) for share in shares if share > 0)
     bar = 0.999 * constant
-    return 0 < bar < last_cost and objective.mean_loss(x) > bar
+    if 0 < bar < monitor.history[-1] / monitor.unit and objective.mean_loss(x) > bar:
+        monitor.converged, monitor.complaint = False, _LEARNT_NOTHING
 
 
 def fresh_updater(epochs: Epochs, descent: Descent) -> Updater:
@@ -135,12 +143,10 @@ def train_in_batches(
     also sinks to 0 over the second half of `max_iter`, so that a short budget ends well too.
     """
     xp, n_steps = epochs.xp, epochs.n_steps
-    reference = reference_cost(epochs.rows, epochs.network, epochs.x)
+    reference = reference_costs(epochs.rows, epochs.network)(epochs.x)
     worst = reference + float(epochs.penalty())
-    watch, plateaus = (
-        Watch(descent, worst),
-        _Plateaus(monitor.tol * (_FIXED_RATE_TOL if descent.rate else 1), reference, n_steps),
-    )
+    watch = Watch(descent, worst)
+    plateaus = _Plateaus(monitor.tol * (_FIXED_RATE_TOL if descent.rate else 1), reference, n_steps)
     progress = xp.arange(n_steps, dtype=xp.wide) / n_steps
     order, cost = epochs.order(), worst
     while monitor.allows_step() and not monitor.converged:

@@ -64,12 +64,15 @@ class _Problem:
 
     def __init__(self, objective: LinearObjective) -> None:
         rows, xp = objective.rows, objective.rows.xp
-        block = (rows if rows.dtype == xp.wide else rows.but(dtype=xp.wide)).block(0, rows.n_rows)
+        rows = rows if rows.dtype == xp.wide else rows.but(dtype=xp.wide)
+        block = rows.block(0, rows.n_rows)
         self.xp, self.loss, self.y = xp, objective.loss, block.y
         self.weight = None if block.weight is None else block.weight[:, None]
         self.constant = float(objective.intercept)
-        self.mean = xp.sum(block.X, axis=0, keepdims=True) * (self.constant / rows.n_rows)
-        X = block.X - self.mean
+        # One wild value would move a mean so far that the others lost their digits.
+        few = xp.sort(block.X[:: max(rows.n_rows // 15, 1), :], axis=0, stable=False)
+        self.centre = few[few.shape[0] // 2, :][None, :] * self.constant
+        X = block.X - self.centre
         squares = xp.sum(X * X, axis=0, keepdims=True) + objective.l2
         rows.require_finite(squares)
         self.unscale = 1 / xp.sqrt(squares.T)
@@ -82,12 +85,12 @@ class _Problem:
     def scaled(self, theta: Array) -> Array:
         slopes = theta[1:, :]
         return self.xp.concat(
-            [theta[:1, :] + self.xp.matmul(self.mean, slopes), slopes / self.unscale]
+            [theta[:1, :] + self.xp.matmul(self.centre, slopes), slopes / self.unscale]
         )
 
     def unscaled(self, x: Array) -> Array:
         slopes = x[1:, :] * self.unscale
-        return self.xp.concat([x[:1, :] - self.xp.matmul(self.mean, slopes), slopes])
+        return self.xp.concat([x[:1, :] - self.xp.matmul(self.centre, slopes), slopes])
 
     def _weighted(self, values: Array) -> Array:
         return values if self.weight is None else values * self.weight

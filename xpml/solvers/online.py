@@ -9,7 +9,7 @@ from xpml.solvers.coordinates import centred_and_scaled
 from xpml.solvers.descent import Descent, Watch
 from xpml.solvers.epochs import Epochs
 from xpml.solvers.linear_descent import linear_epochs, theta_of
-from xpml.solvers.network_training import reference_cost
+from xpml.solvers.network_training import reference_costs
 from xpml.solvers.scaling import Scaling
 from xpml.solvers.updates import Updater
 
@@ -58,18 +58,13 @@ def one_epoch(
         epochs.updater = _copied(xp, last, epochs.x)
     steps = xp.arange(stream.steps, stream.steps + epochs.n_steps, dtype=xp.wide)
     rates = 0 * steps + descent.rate if descent.rate else rate / xp.sqrt(1 + steps / half_life)
-    reference = max(reference_cost(epochs.rows, epochs.network, epochs.x), 0.5) + float(
-        epochs.penalty()
-    )
+    cost_at = reference_costs(epochs.rows, epochs.network)
+    reference = max(cost_at(epochs.x), 0.5) + float(epochs.penalty())
     first_cost = stream.first_cost or reference
     before, cut, order = xp.asarray(epochs.x, copy=True), stream.cut, epochs.order()
     while True:
         cost = float(epochs.run(order, rates * (1.0 if descent.rate else cut)))
-        worst = (
-            max(cost, reference_cost(epochs.rows, epochs.network, epochs.x))
-            if xp.all_finite(epochs.x)
-            else xp.inf
-        )
+        worst = max(cost, cost_at(epochs.x)) if xp.all_finite(epochs.x) else xp.inf
         if descent.rate or worst <= 10 * reference or cut < 1e-12:
             break
         epochs.x[...], cut = before, cut / 4
@@ -77,7 +72,7 @@ def one_epoch(
             values[...] = 0.0
         epochs.updater.steps = 0
     if descent.rate:  # Against the first cost, or a slow blow-up would pass call by call.
-        untrained = reference_cost(epochs.rows, epochs.network, 0 * before)
+        untrained = cost_at(0 * before)
         Watch(descent, max(first_cost, untrained), blown_up=100).add(worst)
     cut = min(cut * 2 ** min(epochs.n_steps / _RECOVERY_STEPS, 1), 1.0)
     return cost, replace(

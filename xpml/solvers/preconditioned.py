@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from xpml.backend import Array
+from xpml.columns import impression
 from xpml.data.blocks import Block
-from xpml.moments import centred_targets, impression
+from xpml.moments import centred_targets
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
 from xpml.objectives.losses import SQUARED
 from xpml.solvers.curvature import Curvature

@@ -1,10 +1,12 @@
 """A linear model on wide data, restated with at most twice as many features as rows."""
 
 from xpml.backend import Array
+from xpml.solvers.hessian import usual_square
 from xpml.solvers.kernel import Kernel
 from xpml.solvers.row_space import RowSpace
 
 _HEAVY = 1e3
+_WILD_ROW = 1e11
 
 
 class Reduction:
@@ -27,11 +29,15 @@ class Reduction:
         # The column of zeros stands in if nothing varies at all.
         parts = [xp.zeros((rows.n_rows, int(not self._space.rank)), dtype=xp.wide)]
         if self._heavy.shape[0]:
-            self._space = RowSpace(
-                Kernel(rows, kernel.is_centred, xp.astype(~self._is_heavy, xp.wide))
-            )
+            kernel = Kernel(rows, kernel.is_centred, xp.astype(~self._is_heavy, xp.wide))
+            self._space = RowSpace(kernel)
             heavy = rows.but(dtype=xp.wide).map(lambda block: xp.take(block.X, self._heavy, axis=1))
             parts = [heavy - xp.take(self._mean, self._heavy)]
+        if xp.max(kernel.distances) > _WILD_ROW**2 * usual_square(xp, kernel.distances):
+            raise ValueError(
+                f"Row {int(xp.argmax(kernel.distances))} of X is over {_WILD_ROW:g} times as far "
+                "out as the usual row, and would drown the others: correct or drop it."
+            )
         X = xp.concat([self._space.coordinates(), *parts], axis=1)
         self.rows = rows.but(X=X, dtype=xp.wide, names=None)
 

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from xpml.backend import Array
-from xpml.backend.matrices import gram, weighted_design
+from xpml.backend.matrices import gram, weighted_design, written_out
 from xpml.backend.random import row_draws
 from xpml.data.blocks import Block, Largest
 from xpml.data.rows import Rows
@@ -171,5 +171,5 @@ class Sampler:
         factor = weighted_design(xp, xp.cast(X, self.dtype), root, float(self.objective.intercept))
         if z is None:
             return factor
-        spread = softmax(xp, xp.cast(z, self.dtype))[:, :, None] * factor[:, None, :]
+        spread = softmax(xp, xp.cast(z, self.dtype))[:, :, None] * written_out(factor)[:, None, :]
         return xp.reshape(spread, (X.shape[0], z.shape[1] * factor.shape[1]))

@@ -3,10 +3,10 @@
 from dataclasses import dataclass, replace
 
 from xpml.backend import Array, Namespace, namespace_of
-from xpml.backend.matrices import each_value, extremes
-from xpml.data.blocks import Block, Largest
+from xpml.backend.matrices import each_value
+from xpml.columns import impression, ranges
 from xpml.data.rows import Rows
-from xpml.moments import impression, moments
+from xpml.moments import moments
 from xpml.objectives.networks import Network
 
 # A column that is nearly always the same has a tiny deviation, which would magnify its exceptions.
@@ -29,24 +29,15 @@ class Scaling:
     @classmethod
     def of(cls, rows: Rows, robust: bool = True) -> "Scaling":
         rows = rows.but(y=None, n_classes=0)
-        xp, found = rows.xp, moments(rows, diagonal=True)
-
-        def ends(block: Block) -> Largest:
-            X = block.X
-            if block.weight is not None and not xp.all(block.weight > 0):
-                X = xp.take(X, xp.nonzero(block.weight)[0], axis=0)
-            if not X.shape[0]:
-                return Largest(xp.full((2, X.shape[1]), -xp.inf, dtype=X.dtype))
-            low, high = extremes(xp, X)
-            return Largest(xp.stack([-low, high]))
-
-        widest = rows.sum(ends, scratch=0 if rows.weight is None else rows.row_size).values
-        low, high = -xp.cast(widest[0, :], xp.wide), xp.cast(widest[1, :], xp.wide)
+        robust = robust and rows.count >= SETTLED_ROWS / 2
+        seen = impression(rows.but(dtype=rows.xp.wide).sample(127)) if robust else None
+        xp, found = rows.xp, moments(rows, diagonal=True, seen=seen)
+        low, high = ranges(rows)
         varies = xp.astype(high - low > 8 * found.rounding, xp.wide)
         mean, deviation = found.mean, varies * xp.sqrt(found.scatter / found.weight)
         floor = varies * (high - low) / _WIDEST_RANGE
-        if robust and rows.count >= SETTLED_ROWS / 2:
-            median, spread, quartile_gap, _ = impression(rows.sample(127))
+        if seen:
+            median, spread, quartile_gap, _ = seen
             is_crushed = (quartile_gap > 0) & (floor > 4 * spread)
             mean = xp.where(is_crushed, median, mean)
             deviation = xp.where(is_crushed, xp.minimum(deviation, 4 * spread), deviation)

@@ -1,0 +1,82 @@
+"""Where the columns lie, by measures that wild values do not move; and how wild those are."""
+
+from typing import NamedTuple
+
+from xpml.backend import Array, Namespace
+from xpml.backend.matrices import by_column, extremes
+from xpml.data.blocks import Block, Largest
+from xpml.data.rows import Rows
+
+_PROBE_ROWS = 127
+_PROBE_VALUES = 1 << 18
+_WILDEST = 1e15  # Beside so many spreads, float64 has no digit left for one.
+
+
+class Impression(NamedTuple):
+    """Each column's median and spread in a sample of rows; wild values move neither."""
+
+    median: Array
+    spread: Array
+    quartile_gap: Array
+    is_whole: Array  # Whether all its values are integers.
+
+    def offset(self, xp: Namespace, tolerance: float) -> Array | None:
+        """The median, if any column's lies further than `tolerance` spreads from zero."""
+        return self.median if xp.any(xp.abs(self.median) > tolerance * self.spread) else None
+
+
+def impression(rows: Rows) -> Impression:
+    """A quick look at where the columns lie."""
+    xp = rows.xp
+    exact = rows if rows.dtype == xp.wide else rows.but(dtype=xp.wide)
+    probe = exact.probe(min(_PROBE_ROWS, max(_PROBE_VALUES // rows.row_size, 15))).X
+
+    def describe(X: Array) -> list[Array]:
+        ranked, count = xp.sort(X, axis=0, stable=False), X.shape[0]
+        tail, quarter = (count + 16) // 20, count // 4
+        # The middle 90% of a normal sample spans 3.3 standard deviations.
+        spread = (ranked[-1 - tail, :] - ranked[tail, :]) / 3.3
+        is_whole = xp.all(ranked == xp.floor(ranked), axis=0)
+        return [
+            ranked[count // 2, :],
+            spread,
+            ranked[-1 - quarter, :] - ranked[quarter, :],
+            is_whole,
+        ]
+
+    return Impression(*by_column(describe, probe))
+
+
+def ranges(rows: Rows) -> tuple[Array, Array]:
+    """The least and the greatest value of each column, among the rows that have weight."""
+    xp = rows.xp
+
+    def ends(block: Block) -> Largest:
+        X = block.X
+        if block.weight is not None and not xp.all(block.weight > 0):
+            X = xp.take(X, xp.nonzero(block.weight)[0], axis=0)
+        if not X.shape[0]:
+            return Largest(xp.full((2, X.shape[1]), -xp.inf, dtype=X.dtype))
+        low, high = extremes(xp, X)
+        return Largest(xp.stack([-low, high]))
+
+    rows = rows.but(y=None, n_classes=0)
+    widest = rows.sum(ends, scratch=0 if rows.weight is None else rows.row_size).values
+    return -xp.cast(widest[0, :], xp.wide), xp.cast(widest[1, :], xp.wide)
+
+
+def require_tame(rows: Rows, purpose: str) -> None:
+    """Raise if a column has a value beside which its usual ones cannot be told apart."""
+    xp, (low, high) = rows.xp, ranges(rows)
+    if not xp.max(high - low) > _WILDEST:  # Fill values are huge in any units.
+        return
+    rows.require_finite(high - low)
+    spread = impression(rows.but(y=None, n_classes=0)).spread
+    if xp.any(is_wild := (spread > 0) & (high - low > _WILDEST * spread)):
+        j = int(xp.nonzero(is_wild)[0][0])
+        name = "" if rows.names is None else f" ({rows.names[j]!r})"
+        raise ValueError(
+            f"Column {j}{name} of X has the value {max(float(low[j]), float(high[j]), key=abs):g}, "
+            f"over {_WILDEST:g} times its usual spread, which {purpose} cannot resolve. If that "
+            "marks a missing value, fill it in or drop those rows."
+        )
