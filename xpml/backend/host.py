@@ -78,7 +78,7 @@ class HostNamespace(Namespace):
     def sum(self, x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
         if type(x) is SparseMatrix:
             return x.sum()
-        if x.ndim == 2 and x.size > 4096 and x.dtype.kind == "f" and not keepdims:
+        if x.ndim == 2 and x.size > 512 and x.dtype.kind == "f" and not keepdims:
             if axis == 0 and x.strides[0] > x.strides[1]:
                 return self._product(np.ones(x.shape[0], x.dtype), x)
             if axis == 1 and x.strides[0] > x.strides[1]:

@@ -10,6 +10,7 @@ from xpml.backend.host import HOST
 from xpml.backend.namespace import Array, Namespace, portable_namespace
 from xpml.backend.sparse import SparseMatrix
 
+_HOST_TYPES = np.ndarray, np.generic
 _PLAIN = {type(None), bool, int, float, str}
 _portable: dict[tuple[type, str], Namespace] = {}
 
@@ -25,7 +26,7 @@ def is_array(x: object) -> bool:
 
 def namespace_of(x: Array) -> Namespace:
     """The namespace of the library and device that hold `x`."""
-    if isinstance(x, np.ndarray | np.generic):
+    if isinstance(x, _HOST_TYPES):
         return HOST
     if type(x) is SparseMatrix:
         return x.xp

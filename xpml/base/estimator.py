@@ -27,6 +27,20 @@ from xpml.data.tables import names_array, read_table
 from xpml.files import Contents, write_models
 
 
+class AllOrNothing:
+    """A context that puts a model's attributes back if it ends in an error."""
+
+    def __init__(self, model: object) -> None:
+        self._model, self._before = model, dict(vars(model))
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        if error is not None:
+            self._model.__dict__ = self._before
+
+
 class Estimator(Parameters):
     """Attributes that end in `_` came from a fit."""
 
@@ -91,7 +105,7 @@ class Estimator(Parameters):
         return twin
 
     def _fitted(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name.endswith("_")}
+        return {name: value for name, value in vars(self).items() if name[-1] == "_"}
 
     # Fitting and predicting
 
@@ -102,7 +116,7 @@ class Estimator(Parameters):
         With `resume`, an earlier fit's results move to that backend and X must match them.
         Otherwise they are forgotten. Fits replace attributes, and never write into them.
         """
-        with self._all_or_nothing():
+        with AllOrNothing(self):
             resume = resume and self.__sklearn_is_fitted__()
             X, names = self._matching_table(X) if resume else self._table(X)
             n_values = X.values.shape[0] if isinstance(X, SparseMatrix) else math.prod(X.shape)
@@ -123,15 +137,6 @@ class Estimator(Parameters):
                     rows = rows.but(dtype=xp.wide)  # Products would leave float32's range.
                 with rows.parallel():
                     yield rows
-
-    @contextmanager
-    def _all_or_nothing(self) -> Iterator[None]:
-        before = dict(vars(self))
-        try:
-            yield
-        except BaseException:
-            self.__dict__ = before
-            raise
 
     def _adds_nothing(self, sample_weight: Any) -> bool:
         """Whether a batch for an already fitted model has only weights of 0."""

@@ -123,7 +123,7 @@ class Rows(Dataset):
         """
         size = self._block_rows(scratch, at_least)
         with self.parallel():
-            if size == self.X.shape[0]:
+            if size == self.n_rows:
                 return finish(summarise(self.block(0, size)))
 
             def run(starts: range) -> Any:

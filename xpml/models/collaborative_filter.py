@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from xpml.backend import Array, Namespace, fitting_namespace, move, namespace_of
 from xpml.backend.random import generator
+from xpml.base.estimator import AllOrNothing
 from xpml.base.iterative import Monitored
 from xpml.data import settings
 from xpml.data.arrays import working_dtype
@@ -84,7 +85,7 @@ class CollaborativeFilter(Monitored, FactorModel):
         solver = settings.choice("solver", self.solver, "als", "lbfgs")
         columns, names = pair_columns(pairs)
         xp = fitting_namespace(self.backend, namespace_of(columns[0]), columns[0].shape[0])
-        with self._all_or_nothing(), xp.active(), xp.parallel(64 * columns[0].shape[0]):
+        with AllOrNothing(self), xp.active(), xp.parallel(64 * columns[0].shape[0]):
             users, things = read_pairs(pairs, xp)
             for j, side in enumerate((users, things)):
                 require_distinct_text(side.classes, f"Column {names[j] if names else j!r} of pairs")

@@ -136,8 +136,12 @@ class Curvature(Geometry):
             return False
         if form is Form.DIAGONAL or self._monitor.n_iter > _EASY_STEPS + 10 * self._prices[form]:
             return False
-        moved = theta - self._measured[1]
-        moved = xp.cast(moved * xp.asarray(is_open, dtype=xp.wide), rows.dtype)
+        moved = (theta - self._measured[1]) * xp.asarray(is_open, dtype=xp.wide)
+        if max(self._hessians.sampler.reach(moved)) < _SAME_CURVATURE:
+            return True
+        if not rows.is_local:  # On a cluster, a pass to find out costs as much as a new Hessian.
+            return False
+        moved = xp.cast(moved, rows.dtype)
         farthest = rows.sum(
             lambda block: Largest(xp.max(xp.abs(logits(xp, moved, block.X)))), scratch=2 * self._k
         )

@@ -15,6 +15,7 @@ from xpml.moments import (
     Moments,
     centred_targets,
     correlations,
+    moments,
 )
 from xpml.objectives.linear_model import LinearObjective
 from xpml.objectives.losses import SQUARED
@@ -48,9 +49,21 @@ def least_squares(
 def _in_feature_space(
     rows: Rows, l2: float, intercept: bool
 ) -> tuple[Solution, Moments | Factored]:
-    summary = summarise(rows)
+    first = None if rows.is_wide else moments(rows)
+    if first and first.is_conditioned(min(_goal(rows) / first.eps, DOUBLE_CONDITION)):
+        solution = solve(first, l2, intercept, may_reduce=False)
+        # An intercept that is a small difference of large means has lost digits all the same.
+        level, intercepts = first.mean[rows.n_features :], solution.theta[0, :]
+        if rows.nbytes > _SMALL_BYTES or rows.xp.all(abs(level) <= 10 * abs(intercepts)):
+            return solution, first
+    summary = summarise(rows, first)
     solution = solve(summary, l2, intercept, may_reduce=False)
     return _refined(solution, summary, LinearObjective(rows, SQUARED, l2, intercept)), summary
+
+
+def _goal(rows: Rows) -> float:
+    """The relative error that needs no correction. On small data, correcting costs little."""
+    return 2e-5 if rows.dtype != rows.xp.wide else 1e-13 if rows.nbytes > _SMALL_BYTES else 2e-14
 
 
 def solve(
@@ -127,14 +140,13 @@ def _in_row_space(rows: Rows, l2: float, intercept: bool) -> Solution:
 
 
 def _refined(solution: Solution, summary: Moments | Factored, cost: LinearObjective) -> Solution:
-    """Correct θ by Newton steps on the true residuals, if it may have lost digits that matter."""
+    """Correct θ by Newton steps on the true residuals."""
     rows, xp, n = cost.rows, cost.rows.xp, cost.rows.n_features
     steps, dtype = 2, xp.wide
     if isinstance(summary, Moments):
-        goal = 2e-5 if rows.dtype == xp.float32 else 1e-13 if rows.nbytes > _SMALL_BYTES else 0
-        steps = 0 if goal and summary.is_conditioned(goal / summary.eps) else 1
-        dtype = xp.wide if summary.eps == xp.eps(xp.wide) else xp.float32
-    if not steps or solution.inverse is None:
+        steps, dtype = 1, xp.wide if summary.eps == xp.eps(xp.wide) else xp.float32
+    is_precise_enough = dtype != rows.dtype == xp.float32 and isinstance(summary, Moments)
+    if is_precise_enough or solution.inverse is None:
         return solution
 
     zero = xp.zeros(n, dtype=xp.wide)

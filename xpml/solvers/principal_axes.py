@@ -105,7 +105,6 @@ def _tidied(axes: Axes, wanted: float) -> Axes:
     # Entries that tie up to rounding go to the first, so that rounding cannot flip a sign.
     sizes = xp.abs(vectors)
     is_tied = sizes >= xp.max(sizes, axis=1, keepdims=True) * (1 - 1e-5)
-    leader = xp.argmax(xp.astype(is_tied, xp.int8), axis=1)[:, None]
-    return Axes(
-        vectors * xp.sign(xp.take_along_axis(vectors, leader, axis=1)), squares[:count], columns
-    )
+    leaders = xp.argmax(xp.astype(is_tied, xp.int8), axis=1) + xp.arange(0, count * n, n)
+    signs = xp.sign(xp.take(xp.reshape(vectors, (-1,)), leaders))
+    return Axes(vectors * signs[:, None], squares[:count], columns)

@@ -119,13 +119,22 @@ class Sampler:
     def _shares(self, theta: Array, careful: bool) -> Array:
         """Factors s on [1, X] such that Σᵢ wᵢ cᵢ Σⱼ sⱼ xᵢⱼ² is about 1 for each output."""
         rows, xp, diagonal = self.rows, self.xp, self._diagonal
-        if careful or (diagonal is None and not rows.is_local):
+        if careful:
             diagonal = self.exact_sums(theta, 2)
         elif diagonal is None:  # A column too rare to show in a probe makes its rows certain.
-            probe = rows.probe(max(_PROBE_ROWS, min(16 * rows.n_features, rows.n_rows // 32)))
-            diagonal = self.column_sums(theta, 2, probe) * (rows.n_rows / probe.X.shape[0])
+            count = max(_PROBE_ROWS, min(16 * rows.n_features, rows.n_rows // 32))
+            found = xp.sum(rows.map_sample(partial(self._probed, theta), count), axis=0)
+            diagonal = found[1:, :] * (rows.total_weight / found[0, :])
         slopes = 0.75 / rows.n_features / (diagonal[1:, :] + self.objective.l2)
         return xp.concat([0.25 / diagonal[:1, :], slopes])
+
+    def _probed(self, theta: Array, block: Block) -> Array:
+        """A block's weight, above its part of the diagonal; as one entry of a stack."""
+        xp, sums = self.xp, self.column_sums(theta, 2, block)
+        weight = (
+            block.X.shape[0] if block.weight is None else xp.cast(xp.sum(block.weight), xp.wide)
+        )
+        return xp.concat([xp.zeros_like(sums[:1, :]) + weight, sums])[None, ...]
 
     def _every_row(self, theta: Array, form: Form, outputs: list[int], block: Block) -> Any:
         z = logits(self.xp, theta, block.X)
