@@ -114,7 +114,7 @@ _ON_FILES = {
     ),
     "SGD epoch": (
         "LogisticRegression(solver='sgd', max_iter=1, tol=0, dtype='float32').fit(X, labels)",
-        "abs(model.coef_[0, -1] - 0.1) < 0.01",
+        "model.score(X[::100], labels[::100]) > 0.9",  # The best possible is 0.946.
     ),
 }
 
