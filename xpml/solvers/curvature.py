@@ -137,9 +137,10 @@ class Curvature(Geometry):
         if form is Form.DIAGONAL or self._monitor.n_iter > _EASY_STEPS + 10 * self._prices[form]:
             return False
         moved = (theta - self._measured[1]) * xp.asarray(is_open, dtype=xp.wide)
-        if max(self._hessians.sampler.reach(moved)) < _SAME_CURVATURE:
+        if (reach := max(self._hessians.sampler.reach(moved))) < _SAME_CURVATURE:
             return True
-        if not rows.is_local:  # On a cluster, a pass to find out costs as much as a new Hessian.
+        # That bound is seldom more than √n too large, and a cluster's passes are too dear to waste.
+        if not rows.is_local and reach > _SAME_CURVATURE * rows.n_features**0.5:
             return False
         moved = xp.cast(moved, rows.dtype)
         farthest = rows.sum(
