@@ -221,10 +221,10 @@ class Namespace:
             return None
         return L if self.all_finite(self.linalg.diagonal(L)) else None
 
-    def inverse(self, A: Array) -> Array | None:
-        """A⁻¹. For a singular A it is `None` or nonsense, so check it."""
+    def solution(self, A: Array, B: Array) -> Array | None:
+        """A⁻¹B for a matrix B. For a singular A it is `None` or nonsense, so check it."""
         try:
-            return self.linalg.inv(A)
+            return self.linalg.solve(A, B)
         except (np.linalg.LinAlgError, RuntimeError):
             return None
 

@@ -3,9 +3,7 @@
 It handles the ordinary case only. At any sign of trouble it hands θ on to the careful solver.
 """
 
-import math
-
-from xpml.backend import Array
+from xpml.backend import Array, Namespace
 from xpml.objectives.linear_model import LinearObjective
 from xpml.objectives.losses import SQUARED, softmax
 from xpml.solvers.hessian import joint_hessian
@@ -42,10 +40,14 @@ def newton(objective: LinearObjective, theta: Array, monitor: Monitor) -> Array:
     cost, gradient = problem.evaluate(x, z)
     limit = _MOST_STEPS if objective.l2 else _MOST_UNPENALISED_STEPS
     while monitor.allows_step(limit) and not monitor.converged:
-        if (step := problem.step(z, gradient)) is None:
+        hessian = problem.hessian(z)
+        if (step := problem.step(hessian, gradient)) is None:
             break
         shift, gain = xp.matmul(problem.A, step), -float(xp.sum(gradient * step)) / 2
         is_last = gain <= monitor.tol * cost and float(xp.max(xp.abs(shift))) < _LOCAL_LOGITS
+        is_doubted = is_last or not (objective.l2 or monitor.n_iter)
+        if not gain >= 0 or (is_doubted and not _is_regular(xp, hessian)):
+            break
         for _ in range(_MOST_HALVINGS):
             further, logits = x + step, z + shift
             lower, its_gradient = problem.evaluate(further, logits)
@@ -57,6 +59,15 @@ def newton(objective: LinearObjective, theta: Array, monitor: Monitor) -> Array:
         x, z, cost, gradient, monitor.converged = further, logits, lower, its_gradient, is_last
         monitor.record(cost / objective.rows.total_weight, x, problem.unscaled)
     return problem.unscaled(x) if monitor.n_iter else theta
+
+
+def _is_regular(xp: Namespace, hessian: Array) -> bool:
+    """Whether no parameter is so nearly fixed by the others that a step's forecast is unsafe."""
+    inverse = xp.solution(hessian, xp.eye(hessian.shape[0], dtype=xp.wide))
+    if inverse is None:
+        return False
+    inflation = xp.linalg.diagonal(inverse) * xp.linalg.diagonal(hessian)
+    return bool(xp.all((inflation > 0.5) & (inflation < _MOST_INFLATION)))
 
 
 class _Problem:
@@ -102,24 +113,19 @@ class _Problem:
         cost = float(xp.sum(self._weighted(losses)) + xp.sum(pull * x) / 2)
         return cost, xp.matmul(self.A.T, self._weighted(residual)) + pull
 
-    def step(self, z: Array, gradient: Array) -> Array | None:
-        """The Newton step, or `None` if the Hessian is too near to singular."""
-        xp, A, k = self.xp, self.A, z.shape[1]
-        if k == 1:
-            hessian = (
-                xp.matmul(A.T, A * self._weighted(self.loss.curvature(xp, z))) + self._stiffness
-            )
-        else:
-            spread = xp.reshape(softmax(xp, z)[:, :, None] * A[:, None, :], (A.shape[0], -1))
-            hessian = joint_hessian(
-                xp, xp.matmul(spread.T, self._weighted(spread)), self.penalty[:, 0]
-            )
-        if (inverse := xp.inverse(hessian)) is None:
-            return None
-        inflation = xp.linalg.diagonal(inverse) * xp.linalg.diagonal(hessian)
-        if not float(xp.max(xp.abs(xp.log(inflation)))) < math.log(_MOST_INFLATION):
-            return None
-        if k == 1:
-            return -xp.matmul(inverse, gradient)
-        step = xp.reshape(xp.matmul(inverse, xp.reshape(gradient.T, (-1,))), (k, -1)).T
-        return xp.sum(step, axis=1, keepdims=True) / k - step  # Softmax ignores what all share.
+    def hessian(self, z: Array) -> Array:
+        """At the point whose logits are z; for softmax, one output after another."""
+        xp, A = self.xp, self.A
+        if z.shape[1] == 1:
+            return xp.matmul(A.T, A * self._weighted(self.loss.curvature(xp, z))) + self._stiffness
+        spread = xp.reshape(softmax(xp, z)[:, :, None] * A[:, None, :], (A.shape[0], -1))
+        return joint_hessian(xp, xp.matmul(spread.T, self._weighted(spread)), self.penalty[:, 0])
+
+    def step(self, hessian: Array, gradient: Array) -> Array | None:
+        """The Newton step, or `None` if the Hessian is singular."""
+        xp, k = self.xp, gradient.shape[1]
+        step = xp.solution(hessian, -xp.reshape(gradient.T, (-1, 1)))
+        if step is None or k == 1:
+            return step
+        step = xp.reshape(step, (k, -1)).T
+        return step - xp.sum(step, axis=1, keepdims=True) / k  # Softmax ignores what all share.

@@ -63,9 +63,9 @@ def axes_of(summary: Moments | Factored, wanted: float) -> Axes:
         squares, vectors = xp.linalg.eigh(scatter)
         if squares[0] < 1e-8 * squares[-1]:  # Rayleigh quotients have twice the correct digits.
             squares = xp.sum(vectors * xp.matmul(scatter, vectors), axis=0)
-        rising = xp.argsort(squares, stable=True)
-        squares = xp.maximum(xp.flip(xp.take(squares, rising)), 0.0)
-        vectors = xp.take(vectors, xp.flip(rising), axis=1).T
+            rising = xp.argsort(squares, stable=True)
+            squares, vectors = xp.take(squares, rising), xp.take(vectors, rising, axis=1)
+        squares, vectors = xp.maximum(xp.flip(squares), 0.0), xp.flip(vectors, axis=1).T
     else:
         root = xp.concat([summary.root, xp.zeros_like(summary.mean)[None, :]])  # Never empty.
         _, sizes, vectors = xp.linalg.svd(xp.take(root, order, axis=1), full_matrices=False)
