@@ -107,6 +107,7 @@ def test_on_two_processes(cluster, name):
     assert_near(subject.answer(model, uneven(X)).compute(), subject.outcome(X, y), 1e-7)
 
 
+@pytest.mark.filterwarnings("ignore:Running on a single-machine scheduler")
 def test_only_the_cluster_in_use_keeps_the_chunks(cluster):
     X, _ = generated(10)
     assert chunks.is_on_workers(chunks.kept_on_workers(X))
