@@ -37,7 +37,7 @@ def install(session: nox.Session, *groups: str, gpu: bool = False) -> None:
 
 def pytest(session: nox.Session, *options: str) -> None:
     # The workers fill the cores already. Tests of threading set their own counts.
-    session.env["OPENBLAS_NUM_THREADS"] = "1"
+    session.env["OPENBLAS_NUM_THREADS"] = session.env["OMP_NUM_THREADS"] = "1"
     session.run("pytest", "-q", "-n", "auto", "--maxprocesses", "8", *options, *session.posargs)
 
 

@@ -167,8 +167,8 @@ class Namespace:
         return self.cast(X, dtype)
 
     def contiguous(self, x: Array) -> Array:
-        """`x` in one stretch of memory, if that makes several passes over it quicker."""
-        return x
+        """The vector `x` in one stretch of memory, which makes several passes over it quicker."""
+        return self.asarray(x, copy=True)
 
     def all_finite(self, x: Array) -> bool:
         """Whether `x` holds neither NaN nor infinity."""
