@@ -29,6 +29,16 @@ def test_reductions_and_products(xp, shape, order):
     assert_close(space.take(on_device, xp(np.array([5, 0])), axis=0), X[[5, 0]])
 
 
+@pytest.mark.parametrize("inner", [1, 63, 64, 5003])
+@pytest.mark.parametrize("left", [(), (1,), (90,)])
+@pytest.mark.parametrize("right", [(), (1,), (8,), (32,), (33,)])
+def test_products_of_every_shape(xp, left, inner, right):
+    rng = np.random.default_rng(0)
+    a, b = xp.rounded(rng.random((*left, inner))), xp.rounded(rng.random((inner, *right)))
+    found = namespace_of(xp(a)).matmul(xp(a), xp(b))
+    assert_near(found, a @ b, xp.by_width(1e-13, 1e-5))
+
+
 def test_only_a_positive_definite_matrix_has_a_cholesky_factor(xp):
     space = namespace_of(xp([0.0]))
     A = np.cov(datasets.correlated(900, 150).T)

@@ -59,7 +59,7 @@ class HostNamespace(Namespace):
     def matmul(self, a: Array, b: Array) -> Array:
         if not (type(a) is type(b) is np.ndarray) or b.ndim > 2 or a.ndim > 2 or a.size < 4096:
             return a @ b
-        if b.ndim == 2 and 1 < b.shape[1] <= _SKINNY:
+        if a.ndim == b.ndim == 2 and 1 < b.shape[1] <= _SKINNY:
             # Column-major logits are quicker to reduce across classes, and mostly to compute.
             if a.itemsize == 4 and a.shape[1] >= 2 * _SKINNY and a.flags.c_contiguous:
                 return np.asfortranarray(self._product(a, b))
