@@ -55,7 +55,7 @@ def test_other_arrays():
 
 def test_a_newer_file():
     header, arrays = opened("pca")
-    assert_refused(packed(header | {"version": 2}, arrays), "version 2.*upgrade xpml")
+    assert_refused(packed(header | {"version": 3}, arrays), "version 3.*upgrade xpml")
 
 
 @pytest.mark.parametrize("name", ["os.system", "Estimator", "minimize", "Moments"])

@@ -53,6 +53,8 @@ class Estimator(Parameters):
     dtype: Any
     n_features_in_: int
     feature_names_in_: Array
+    #: Set by a fit on float32 whose result float32 cannot hold, which then predicts in float64.
+    _needs_float64_ = False
 
     def __sklearn_tags__(self) -> Any:
         return sklearn_protocol.tags(self._kind, self._takes_sparse)
@@ -221,9 +223,11 @@ class Estimator(Parameters):
 
         def answer(first_row: int, X: Array) -> Array:
             home, (xp, anchor) = namespace_of(X), self._namespace_for(X)
-            answer_dtype = working_dtype(xp, None, X)
+            dtype = xp.wide if self._needs_float64_ else working_dtype(xp, self.dtype, X, anchor)
+            is_quantity = self._needs_float64_ and self._kind == "regressor"
+            answer_dtype = xp.wide if is_quantity else working_dtype(xp, None, X)
             with xp.active():
-                rows = rows_of(xp, X, working_dtype(xp, self.dtype, X, anchor), names, first_row)
+                rows = rows_of(xp, X, dtype, names, first_row)
                 formula = prepare(rows)
 
                 def in_answer_dtype(block: Block) -> Array:

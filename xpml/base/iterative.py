@@ -33,7 +33,7 @@ class Monitored:
         tol = usual_tol if tol is None else tol
         with Monitor(self.max_iter, tol, self.verbose, self.callback) as monitor:
             yield monitor
-        self.n_iter_, self.converged_ = monitor.n_iter, monitor.converged or monitor.is_validated
+        self.n_iter_, self.converged_ = monitor.n_iter, monitor.converged
         self.loss_curve_ = monitor.history
 
 

@@ -16,7 +16,7 @@ from xpml.files.fields import Fields
 from xpml.files.layouts import LAYOUTS
 from xpml.files.values import decoded_fields, encoded_fields
 
-VERSION = 1
+VERSION = 2
 
 
 class Contents(NamedTuple):
@@ -76,9 +76,12 @@ def read_models(file: IO[bytes]) -> tuple[list[Contents], bool]:
                 f"it is in format version {version}, and this xpml reads up to {VERSION}: "
                 "upgrade xpml"
             )
-        case {"format": "xpml", "version": 1, "chain": bool(is_chain), "models": [*entries]} if len(
-            entries
-        ) == 1 or (is_chain and entries):
+        case {
+            "format": "xpml",
+            "version": 1 | 2,  # Version 2 only adds entries, which a model can do without.
+            "chain": bool(is_chain),
+            "models": [*entries],
+        } if len(entries) == 1 or (is_chain and entries):
             models = [_contents(entry, arrays) for entry in entries]
         case _:
             raise ValueError("its header is not that of a model file")

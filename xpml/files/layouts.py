@@ -22,6 +22,10 @@ from xpml.solvers.online import Stream
 
 def _features(model: Fields) -> int:
     n = model.whole("n_features_in_", 1)
+    if "method_" in model:
+        model.text("method_")
+    if "_needs_float64_" in model:
+        model.flag("_needs_float64_")
     if "_columns_" in model:
         columns = model.each("_columns_", Fields.text, n)
         if "feature_names_in_" in model:

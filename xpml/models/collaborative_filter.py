@@ -114,6 +114,7 @@ class CollaborativeFilter(Monitored, FactorModel):
                     monitor,
                     lambda found: [table[:, :-1] * self._scale_**0.5 for table in found[::-1]],
                 )
+                monitor.conclude()
             self._penalty_ = problem.penalty
             del problem
             tables[1][:, -1] += means

@@ -72,6 +72,7 @@ class LinearModel(Iterative, Supervised):
             )
         with self._monitored(1e-3 if descent.is_stochastic else 1e-8) as monitor:
             self._keep(descend(objective, theta, descent, monitor), rows)
+            monitor.conclude()
 
     def _start(self, objective: LinearObjective) -> Array:
         """The last fit's θ, as far as this objective could have reached it."""

@@ -84,6 +84,7 @@ class LinearRegression(LinearModel, Regressor):
             if is_direct and rows.n_features > rows.square_limit:
                 with self._monitored(1e-8) as monitor:
                     self._keep(conjugate_gradients(objective, monitor), rows)
+                    monitor.conclude()
                 self.rank_ = self._summary_ = None
             elif is_direct:
                 solution, self._summary_ = least_squares(rows, objective.l2, objective.intercept)

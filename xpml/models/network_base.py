@@ -79,6 +79,7 @@ class NetworkModel(Iterative):
             x, stream = self._minimised(objective, x, descent, rng, stream, monitor, describe)
             if not stopping and xp.any(units.unscale > 0):
                 training.doubt_a_constant(objective, x, monitor)
+            monitor.conclude()
         x = self._best_of(stopping, x, unit)
         self._keep(units.folded(xp, network.layers(xp, x)), rows, stream)
 

@@ -28,7 +28,7 @@ def conjugate_gradients(objective: LinearObjective, monitor: Monitor) -> Array:
         # only huge columns are scaled, and just enough for the others to show beside them.
         usual = usual_square(xp, squares)
         search.run(xp.maximum(squares / _WIDEST_RATIO, usual), monitor, 0.8 * monitor.max_iter)
-        monitor.converged = False
+        monitor.is_settled = False
     search.run(squares + objective.l2, monitor, monitor.max_iter)
     return search.theta(search.slopes)
 
@@ -80,7 +80,7 @@ class _Search:
         size, history = -_dots(xp, self.gradient, direction), [self.costs]
         # A fit can be exact, so a gap also counts as closed if it is tiny beside the first cost.
         floors, is_open = max(1e-4 * monitor.tol, 1e-16) * self._first_costs, size > 0
-        while monitor.allows_step(limit) and not monitor.converged:
+        while monitor.allows_step(limit) and not monitor.is_settled:
             product, curvature = self._product(features, direction)
             is_open = is_open & (curvature > 0) & (size > 1e-24 * floors)
             length = xp.where(is_open, size / curvature, 0.0)
@@ -100,7 +100,7 @@ class _Search:
                 is_open = (
                     is_open & (gap > monitor.tol * self.costs + floors) & (self.costs > floors)
                 )
-            monitor.converged = monitor.tol > 0 and not xp.any(is_open)
+            monitor.is_settled = monitor.tol > 0 and not xp.any(is_open)
             scaled, last = unscale * self.gradient, size
             size = _dots(xp, self.gradient, scaled)
             direction = xp.where(is_open, size / last, 0.0) * direction - scaled

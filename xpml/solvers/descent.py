@@ -137,13 +137,13 @@ def gradient_descent(
     costs, gradient = fun(x)
     watch = Watch(descent, max(reference, float(xp.sum(costs))))
     test, velocity = GapTest(xp, geometry, monitor), xp.zeros_like(x)
-    while monitor.allows_step() and not monitor.converged:
+    while monitor.allows_step() and not monitor.is_settled:
         velocity = (descent.momentum or 0) * velocity - descent.rate * gradient
         x = x + velocity
         costs, gradient = fun(x)
         costs = xp.floats(costs)
         watch.add(sum(costs))
         monitor.record(sum(costs), x, describe)
-        monitor.converged = test.passes(x, costs, gradient, watch)
+        monitor.is_settled = test.passes(x, costs, gradient, watch)
     watch.finish()
     return x

@@ -70,14 +70,14 @@ class Factorisation:
     def alternate(self, monitor: Monitor, describe: Callable[[list[Array]], Any]) -> list[Array]:
         """Sweeps of ALS. Users come last, so that folding one in again changes next to nothing."""
         xp, (users, items), costs = self.xp, self._tables, []
-        while monitor.allows_step() and not monitor.converged:
+        while monitor.allows_step() and not monitor.is_settled:
             items, _ = self._halves[1].improved(items, padded(xp, users), xp.batches_solves)
             users, squares = self._halves[0].improved(users, padded(xp, items), xp.batches_solves)
             costs.append(float(self._cost(squares, [users, items])))
             monitor.record(costs[-1], [users, items], lambda x: describe(self._unsorted(x)))
             if len(costs) >= 3 and self._relax(float(squares), [users, items]):
                 costs = []
-            monitor.converged = monitor.tol > 0 and _is_settled(costs, monitor.tol, self._floor)
+            monitor.is_settled = monitor.tol > 0 and _is_settled(costs, monitor.tol, self._floor)
         return self._unsorted([users, items])
 
     def descend(self, monitor: Monitor, describe: Callable[[list[Array]], Any]) -> list[Array]:

@@ -88,7 +88,7 @@ class LBFGS:
             if any(self._is_open):
                 self._step(monitor.tol and max(monitor.tol, 100 * self._eps**2))
             monitor.record(sum(self.costs), self.x, describe)
-        monitor.converged = not (any(self._is_open) or self._is_stuck)
+        monitor.is_settled = not (any(self._is_open) or self._is_stuck)
         if self._is_stuck:
             monitor.complaint = (
                 "The line search found no lower cost, although the gradient promised one: check "

@@ -28,7 +28,7 @@ def descend(objective: LinearObjective, theta: Array, descent: Descent, monitor:
         require_tame(objective.rows, "softmax")
     if descent.solver == "lbfgs" and monitor.tol and newton.is_small(objective):
         theta = newton.newton(objective, theta, monitor)
-        if monitor.converged or not monitor.allows_step():
+        if monitor.is_settled or not monitor.allows_step():
             return theta
     if descent.rate is None:
         method = _adaptive_epochs if descent.is_stochastic else _line_searches
@@ -101,14 +101,14 @@ def _textbook_epochs(
     xp, epochs = curvature.xp, linear_epochs(curvature.objective, theta, descent)
     watch, test = Watch(descent, reference), GapTest(xp, curvature, monitor)
     rates = xp.full(epochs.n_steps, descent.rate, dtype=xp.wide)
-    while monitor.allows_step() and not monitor.converged:
+    while monitor.allows_step() and not monitor.is_settled:
         epochs.run(epochs.order(), rates)
         x = curvature.packed(theta_of(epochs))
         costs, gradient = curvature.evaluate(x)
         costs = xp.floats(costs)
         watch.add(sum(costs))
         monitor.record(sum(costs), x, curvature.theta)
-        monitor.converged = test.passes(x, costs, gradient, watch)
+        monitor.is_settled = test.passes(x, costs, gradient, watch)
     watch.finish()
     monitor.advice = (
         "use learning_rate='auto', whose steps shrink to settle, or raise max_iter or tol"
@@ -132,7 +132,7 @@ def _adaptive_epochs(
     state = _Adaptive(descent, curvature, x, monitor)
     epochs, size = state.epochs, state.epochs.batch_size
     reach = None if state.is_cold else 1.0
-    while monitor.allows_step(curvature.limit) and not monitor.converged:
+    while monitor.allows_step(curvature.limit) and not monitor.is_settled:
         order, cuts = epochs.order(), [0, epochs.n_steps]
         # Rows seen once leave a relative gap of about parameters / rows, so fewer may do.
         enough = 2 * epochs.x.shape[0] / monitor.tol / size if monitor.tol else math.inf
@@ -142,7 +142,7 @@ def _adaptive_epochs(
             t = curvature.xp.arange(first + 1, last + 1, dtype=curvature.xp.wide)
             rates = 2 / t if reach is None else reach / epochs.n_steps + 0 * t
             is_better = state.attempt(order[first * size : min(last * size, epochs.n_rows)], rates)
-            if monitor.converged or not is_better:
+            if monitor.is_settled or not is_better:
                 break
         most = state.stable_rate * epochs.n_steps
         reach = min(reach or 1.0, most) * (1.25 if is_better else 0.5)
@@ -199,7 +199,7 @@ class _Adaptive:
         is_near = tol > 0 and self.gap * (1 + self.guide.patience) <= max(
             tol * self.cost, self._negligible
         )
-        self.monitor.converged = is_near and all(
+        self.monitor.is_settled = is_near and all(
             self.guide.confirms(self.x, self.step, self.costs, everything)
         )
         return is_better

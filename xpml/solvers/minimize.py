@@ -170,6 +170,7 @@ def minimize(
             )
         else:
             x = search.run(monitor, describe)
+        monitor.conclude()  # The solver took no shortcut: it saw the user's own function.
         history = monitor.history
         return Minimum(describe(x), history[-1], monitor.n_iter, monitor.converged, history)
 

@@ -39,6 +39,8 @@ class Monitor:
         self.max_iter = settings.integer("max_iter", max_iter)
         self.tol = settings.number("tol", tol)
         self.history: list[float] = []
+        #: Whether the solver forecasts no gain beyond `tol`. That is a proposal; see `conclude`.
+        self.is_settled = False
         self.converged = False
         self.interrupted = False
         #: Why the solver gave up, and what to do about it.
@@ -71,6 +73,11 @@ class Monitor:
                 f"{self.advice}."
             )
             warn(complaint, ConvergenceWarning)
+
+    def conclude(self, objection: str | None = None) -> None:
+        """Record the verdict of the check on the result, without which nothing has converged."""
+        self.converged = (self.is_settled or self.is_validated) and objection is None
+        self.complaint = objection or self.complaint
 
     @property
     def n_iter(self) -> int:

@@ -94,7 +94,7 @@ def train_on_all_rows(
 
 def doubt_a_constant(objective: NetworkObjective, x: Array, monitor: Monitor) -> None:
     """Withdraw a claim of convergence if always predicting the mean target would do as well."""
-    if not monitor.converged:
+    if not monitor.is_settled:
         return
     rows, xp, loss = objective.rows, objective.rows.xp, objective.network.loss
     if loss is SQUARED:
@@ -109,7 +109,7 @@ def doubt_a_constant(objective: NetworkObjective, x: Array, monitor: Monitor) ->
         constant = -sum(share * math.log(share) for share in shares if share > 0)
     bar = 0.999 * constant
     if 0 < bar < monitor.history[-1] / monitor.unit and objective.mean_loss(x) > bar:
-        monitor.converged, monitor.complaint = False, _LEARNT_NOTHING
+        monitor.is_settled, monitor.complaint = False, _LEARNT_NOTHING
 
 
 def fresh_updater(epochs: Epochs, descent: Descent) -> Updater:
@@ -149,7 +149,7 @@ def train_in_batches(
     plateaus = _Plateaus(monitor.tol * (_FIXED_RATE_TOL if descent.rate else 1), reference, n_steps)
     progress = xp.arange(n_steps, dtype=xp.wide) / n_steps
     order, cost = epochs.order(), worst
-    while monitor.allows_step() and not monitor.converged:
+    while monitor.allows_step() and not monitor.is_settled:
         rates = xp.full(n_steps, rate, dtype=xp.wide)
         if not descent.rate:
             rates = rates * xp.minimum(
@@ -169,7 +169,7 @@ def train_in_batches(
         watch.add(cost)
         if plateaus.is_reached(cost, resets=bool(descent.rate)) and not descent.rate:
             rate *= _RATE_CUT
-        monitor.converged = plateaus.count >= _PLATEAUS
+        monitor.is_settled = plateaus.count >= _PLATEAUS
         monitor.record(cost, xp.asarray(epochs.x, copy=True), describe)
     if descent.rate:
         watch.finish()

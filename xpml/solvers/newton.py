@@ -33,13 +33,13 @@ def is_small(objective: LinearObjective) -> bool:
 
 
 def newton(objective: LinearObjective, theta: Array, monitor: Monitor) -> Array:
-    """A better θ, of shape (1 + features, outputs); `monitor.converged` says if it is the best."""
+    """A better θ, of shape (1 + features, outputs); `monitor.is_settled` says if it is the best."""
     problem, xp = _Problem(objective), objective.rows.xp
     x = problem.scaled(theta)
     z = xp.matmul(problem.A, x)
     cost, gradient = problem.evaluate(x, z)
     limit = _MOST_STEPS if objective.l2 else _MOST_UNPENALISED_STEPS
-    while monitor.allows_step(limit) and not monitor.converged:
+    while monitor.allows_step(limit) and not monitor.is_settled:
         hessian = problem.hessian(z)
         if (step := problem.step(hessian, gradient)) is None:
             break
@@ -56,7 +56,7 @@ def newton(objective: LinearObjective, theta: Array, monitor: Monitor) -> Array:
             step, shift = step / 2, shift / 2
         else:
             break
-        x, z, cost, gradient, monitor.converged = further, logits, lower, its_gradient, is_last
+        x, z, cost, gradient, monitor.is_settled = further, logits, lower, its_gradient, is_last
         monitor.record(cost / objective.rows.total_weight, x, problem.unscaled)
     return problem.unscaled(x) if monitor.n_iter else theta
 

@@ -60,7 +60,7 @@ class _Fit:
     @property
     def is_open(self) -> bool:
         monitor = self.monitor
-        return monitor.allows_step() and not monitor.converged and monitor.complaint != _NO_OPTIMUM
+        return monitor.allows_step() and not monitor.is_settled and monitor.complaint != _NO_OPTIMUM
 
     def solve(self, theta: Array) -> Array:
         """Run the method; if it meets a singular Hessian, look into why and finish with care."""
@@ -77,7 +77,7 @@ class _Fit:
             # On X's singular vectors, scaling the columns brings out even the weakest direction.
             turn = xp.linalg.svd(summary.square_root())[2].T
         if (turn is not None or objective.rows.dtype != xp.wide) and self.monitor.allows_step():
-            self.monitor.converged = False
+            self.monitor.is_settled = False
         if self.is_open:
             theta, _ = replace(self, objective=replace(objective, rows=rows)).run(theta, turn)
         return without_null_part(summary, found, theta)
@@ -111,12 +111,12 @@ class _Fit:
         curvature = Curvature(replace(objective, rows=rows), monitor, limit, is_last)
         slopes = theta[1:, :] if turn is None else xp.matmul(turn.T, theta[1:, :])
         x = curvature.packed(xp.concat([theta[:1, :] + offset(theta[1:, :]), slopes]))
-        monitor.converged, monitor.complaint = False, None
+        monitor.is_settled, monitor.complaint = False, None
         x = self.method(curvature, x, monitor, lambda x: self.describe(original(x)))
-        is_suspect = monitor.converged and curvature.is_singular and not objective.l2
+        is_suspect = monitor.is_settled and curvature.is_singular and not objective.l2
         if curvature.is_unbounded or (is_suspect and _is_held_by_nothing(objective, original(x))):
             x = curvature.before_tails(x)
-            monitor.converged, monitor.complaint = False, _NO_OPTIMUM
+            monitor.is_settled, monitor.complaint = False, _NO_OPTIMUM
         return original(x), curvature.is_singular or curvature.limit <= monitor.n_iter
 
 
