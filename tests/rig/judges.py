@@ -1,0 +1,31 @@
+"""Every judge, and running one on a draw."""
+
+import warnings
+
+import dask
+
+from tests.rig import linear_models, transformers
+
+#: Each judge, and its share of a run.
+JUDGES = {
+    "linear": (linear_models.linear, 6),
+    "logistic": (linear_models.logistic, 6),
+    "pca": (transformers.pca, 4),
+    "scaler": (transformers.scaler, 1),
+    "polynomials": (transformers.polynomials, 0.2),
+}
+
+
+def judge(name, draw):
+    """Raise if the judge finds a wrong result, a crash or a warning."""
+    with warnings.catch_warnings(), dask.config.set(scheduler="synchronous"):
+        warnings.simplefilter("error")
+        try:
+            JUDGES[name][0](draw)
+        except Exception as error:
+            error.add_note(", ".join(map(str, draw.facts)))
+            error.add_note(
+                f"python -m tests.rig {name} --seed {draw.seed} --cases 1 "
+                f"--most-values {draw.most_values} --backend {draw.backend}"
+            )
+            raise

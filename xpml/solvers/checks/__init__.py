@@ -1,0 +1,4 @@
+"""Fast routes propose, and these checks decide.
+
+Each judges a result against the problem as the user posed it: their rows, units and objective.
+"""
