@@ -29,7 +29,10 @@ def impression(rows: Rows) -> Impression:
     """A quick look at where the columns lie."""
     xp = rows.xp
     exact = rows if rows.dtype == xp.wide else rows.but(dtype=xp.wide)
-    probe = exact.probe(min(_PROBE_ROWS, max(_PROBE_VALUES // rows.row_size, 15))).X
+    probe = exact.probe(min(_PROBE_ROWS, max(_PROBE_VALUES // rows.row_size, 15)))
+    X = probe.X
+    if probe.weight is not None and 0 < xp.count_nonzero(probe.weight) < X.shape[0]:
+        X = xp.take(X, xp.nonzero(probe.weight)[0], axis=0)
 
     def describe(X: Array) -> list[Array]:
         ranked, count = xp.sort(X, axis=0, stable=False), X.shape[0]
@@ -44,7 +47,7 @@ def impression(rows: Rows) -> Impression:
             is_whole,
         ]
 
-    return Impression(*by_column(describe, probe))
+    return Impression(*by_column(describe, X))
 
 
 def ranges(rows: Rows) -> tuple[Array, Array]:

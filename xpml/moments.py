@@ -19,6 +19,7 @@ from xpml.data.rows import Rows
 SINGLE_CONDITION = 3e3
 DOUBLE_CONDITION = 1e6
 
+_RANK_CUTOFF = 1e-12  # Of a column's length: some thousand roundings of the products.
 _SMALL_BYTES = 1 << 18  # Up to here float64 costs nothing.
 
 
@@ -54,6 +55,25 @@ class Moments:
     def squares(self) -> Array:
         """Each feature's sum of squared deviations."""
         return _diagonal(namespace_of(self.mean), self.scatter)
+
+    def noise(self, norms: Array, is_penalised: bool) -> Array:
+        """For columns of these lengths, the length of a change to each that is only rounding.
+
+        A direction that is no longer than that is not in the data. A penalty tames those that
+        float32 storage makes, but no float could hold the coefficients for float64's.
+        """
+        xp, n = namespace_of(self.mean), self.rounding.shape[0]
+        stored = xp.sqrt(norms * norms + self.weight * self.mean[:n] ** 2)
+        noise = xp.maximum(_RANK_CUTOFF * norms, 2 * xp.eps(xp.wide) * stored) + 1e-150
+        if is_penalised:
+            return noise
+        return xp.maximum(noise, xp.minimum(self.rounding * self.weight**0.5, 1e-3 * norms))
+
+    def is_too_far_for_float32(self) -> bool:
+        """Whether rounding some column's mean to float32 would show beside its spread."""
+        xp, squares = namespace_of(self.mean), self.squares
+        blur = (xp.eps(xp.float32) / 2 * self.mean[: squares.shape[0]]) ** 2 * self.weight
+        return bool(xp.any((squares > self.weight * self.rounding**2) & (blur > 1e-8 * squares)))
 
     def is_conditioned(self, limit: float) -> bool:
         """Whether solving with the varying features magnifies rounding less than `limit` times."""
@@ -125,19 +145,21 @@ def moments(rows: Rows, *, diagonal: bool = False, seen: Impression | None = Non
         variance = variance * varies
         columns = xp.concat([varies, xp.ones(mean.shape[0] - n, dtype=xp.wide)])
         scatter = scatter * (varies if diagonal else varies[:, None] * columns)
-    rounding = _rounding(rows, seen, xp.sqrt(variance + mean[:n] ** 2))
+    rounding = _rounding(rows, seen, mean[:n], variance)
     return Moments(rows.total_weight, mean, scatter, rounding, xp.eps(rows.dtype))
 
 
-def _rounding(rows: Rows, seen: Impression | None, size: Array) -> Array:
-    """Half a unit in the last place, for values of root mean square `size`."""
-    xp = rows.xp
+def _rounding(rows: Rows, seen: Impression | None, mean: Array, variance: Array) -> Array:
+    """Half a unit in the last place of a typical value."""
+    xp, size = rows.xp, rows.xp.sqrt(variance + mean**2)
     if not (seen and is_single(rows.X)):
         return xp.eps(xp.wide) / 2 * size
     # A wild row is rounded coarsely, but that says nothing about the other rows.
     size = xp.minimum(size, 30 * (xp.abs(seen.median) + seen.spread))
-    is_exact = seen.is_whole & (size < 2**24)
-    return xp.where(is_exact, 0.0, xp.eps(xp.float32) / 2 * size)
+    rounding = xp.eps(xp.float32) / 2 * size
+    # Whole numbers a few floats apart, such as dates, are either exact or say nothing at all.
+    is_exact = seen.is_whole & ((size < 2**24) | (rounding > 0.01 * xp.sqrt(variance)))
+    return xp.where(is_exact, 0.0, rounding)
 
 
 def precise_moments(rows: Rows, first: Moments | None = None) -> Moments:

@@ -13,14 +13,20 @@ DENSE = [source for source in SOURCES if source != "sparse"]
 
 
 def _ddof(case):
-    return int(case.weights.sum() > 1.5)
+    return int(np.maximum(case.weights, np.sign(case.weights)).sum() > 1)
+
+
+def _freedom(case, ddof):
+    """A weight above 1 is that many observations, and a smaller one is one."""
+    weights = case.weights[case.weights > 0]
+    return weights.sum() * (1 - ddof / np.maximum(weights, 1).sum())
 
 
 def pca(draw):
     """The components are orthonormal, and each is an eigenvector on its own scale."""
     case = draw.case(DENSE)
     most = min(np.count_nonzero(case.weights), case.X.shape[1])
-    count = draw.pick(most, min(most, 1 + int(draw.rng.integers(8))), 0.99)
+    count = draw.pick(int(most), int(min(most, 1 + draw.rng.integers(8))), 0.99)
     model = case.fit(xpml.PCA(count, ddof=_ddof(case)))
     problem, tolerance = Problem(case, case.X[:, :1]), case.xp.by_width(1e-5, 2e-3)
     V = host(model.components_).astype(float).T
@@ -29,14 +35,14 @@ def pca(draw):
     root_weight = np.sqrt(problem.w)[:, None]
     A, scores = problem.X * root_weight, (problem.exact @ V.astype(EXTENDED)).astype(float)
     Z = scores * root_weight
-    sizes = np.sqrt(host(model.explained_variance_).astype(float) * (problem.w.sum() - model.ddof))
+    sizes = np.sqrt(host(model.explained_variance_).astype(float) * _freedom(case, model.ddof))
     # A component is only as exact as the columns that cancel in it.
     blur = np.minimum(4 * problem.rounding, 1e-3 * problem.norms) + 1e-11 * problem.norms
     noise = np.abs(V.T) @ blur
     found = np.linalg.norm(Z, axis=0)
     assert np.all(
         np.abs(found - sizes) <= tolerance * sizes + noise + 1e-9 * _least(problem.norms)
-    ), f"sizes {sizes[:9]}, of scores {found[:9]}"
+    ), "a variance is not that of its scores"
     is_clear = sizes > noise / tolerance
     if not is_clear.any():
         return
@@ -67,7 +73,7 @@ def scaler(draw):
     case = draw.case(DENSE)
     model = case.fit(xpml.StandardScaler(ddof=_ddof(case)))
     problem = Problem(case, case.X[:, :1])
-    deviation = problem.norms / np.sqrt(problem.w.sum() - model.ddof)
+    deviation = problem.norms / np.sqrt(_freedom(case, model.ddof))
     # Fractions that differ only by their rounding may count as constant.
     is_whole = np.all(case.X == case.X.round(), axis=0) & (np.abs(case.X).max(axis=0) < 2**53)
     is_clear = problem.norms > np.where(is_whole, 0, 2 * problem.rounding)

@@ -140,6 +140,14 @@ class Estimator(Parameters):
                 with rows.parallel():
                     yield rows
 
+    def _kept_as(self, rows: Rows, needs_float64: bool) -> Rows:
+        """The rows in the float that the results are to be kept in."""
+        vars(self).pop("_needs_float64_", None)
+        if not needs_float64 or rows.dtype == rows.xp.wide:
+            return rows
+        self._needs_float64_ = True
+        return rows.but(dtype=rows.xp.wide)
+
     def _adds_nothing(self, sample_weight: Any) -> bool:
         """Whether a batch for an already fitted model has only weights of 0."""
         if (

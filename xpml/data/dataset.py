@@ -31,7 +31,8 @@ class Dataset:
     n_classes: int = 0
     weight: Array | None = None
     note: Array | None = None
-    shift: Array | None = None  # Subtracted from every row of X.
+    turn: tuple[Array, Array] | None = None  # A point and a matrix: X becomes (X − point) matrix.
+    shift: Array | None = None  # Then subtracted from every row.
     transform: Callable[[Array], Array] | None = None  # Then applied to a block's X.
     y_shift: Array | None = None
     first_row: int = 0  # Where these rows start, if they are part of more.
@@ -71,7 +72,7 @@ class Dataset:
 
     @property
     def n_features(self) -> int:
-        return self.X.shape[1]
+        return (self.X if self.turn is None else self.turn[1]).shape[1]
 
     @property
     def n_outputs(self) -> int:

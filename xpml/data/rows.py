@@ -11,6 +11,7 @@ from functools import reduce
 from typing import Any, Self
 
 from xpml.backend import HOST, Array, Namespace, move, namespace_of
+from xpml.backend.matrices import minus
 from xpml.backend.random import scattered_indices
 from xpml.data.arrays import require_destination, require_finite, stored_size
 from xpml.data.blocks import Block, merged
@@ -85,7 +86,9 @@ class Rows(Dataset):
         """The block of these rows of X, which are a slice of all, some numbered ones, or all."""
         xp, dtype = self.xp, self.dtype
         X = move(X, xp)
-        X = xp.as_operand(X, dtype) if self.shift is None else self._shifted(X)
+        if self.turn is not None:
+            X = xp.matmul(minus(xp, X, self.turn[0], xp.wide), self.turn[1])
+        X = xp.as_operand(X, dtype) if self.shift is None else minus(xp, X, self.shift, dtype)
         X = X if self.transform is None else self.transform(X)
         y, weight, note = self.y, self.weight, self.note
         if which is not None:
@@ -96,9 +99,6 @@ class Rows(Dataset):
             y = xp.one_hot(y, self.n_classes, dtype) if self.n_classes else xp.cast(y, dtype)
         start = self.first_row + (which.start if type(which) is slice else 0)
         return Block(X, y, None if weight is None else xp.cast(weight, dtype), note, start)
-
-    def _shifted(self, X: Array) -> Array:
-        return self.xp.subtract_as(X, self.shift, self.dtype)
 
     # Passes
 
@@ -213,6 +213,7 @@ class Rows(Dataset):
             and (not self.is_dense or xp.slices_freely(self.X))
         )
         copies = (not is_view) + (self.transform is not None) + 2 * self._streams
+        copies += 2 * (self.turn is not None)
         return (scratch + copies * self.row_size) * xp.itemsize(self.dtype)
 
     def _at_once(self, size: int, scratch: int) -> int:

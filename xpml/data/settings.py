@@ -53,16 +53,19 @@ def choice(name: str, value: Any, *options: str | None) -> Any:
     raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}.")
 
 
-def per_freedom(weight: float, ddof: Any) -> float:
-    """1 / (weight − ddof), or 0 while a stream's rows are still too few for that."""
-    freedom = weight - number("ddof", ddof)
+def per_freedom(weight: float, count: float, ddof: Any) -> float:
+    """1 / (m − ddof), or 0 while a stream's rows are still too few for that.
+
+    A weight below 1 is still one observation, so `ddof` is in observations of the mean weight.
+    """
+    freedom = weight * (1 - number("ddof", ddof) / count)
     return 1 / freedom if freedom > 0 else 0.0
 
 
-def require_freedom(weight: float, ddof: Any) -> None:
-    """Raise unless a variance can be estimated."""
-    if weight <= number("ddof", ddof) * (1 + 1e-9):
+def require_freedom(count: float, ddof: Any) -> None:
+    """Raise unless a variance can be estimated from so many observations."""
+    if count <= number("ddof", ddof):
         raise ValueError(
-            f"X has {weight:g} sample(s), counting weights as repeats, but a variance needs more "
-            f"than ddof={ddof}: give more rows or larger weights, or set ddof=0."
+            f"X has {count:g} sample(s), but a variance needs more than ddof={ddof}: give more "
+            "rows, or set ddof=0."
         )

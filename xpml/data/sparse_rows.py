@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from xpml.backend import Array
 from xpml.data.blocks import Block
 from xpml.data.rows import Rows
 
@@ -19,14 +18,12 @@ class SparseRows(Rows):
 
     @property
     def row_size(self) -> int:
-        return math.ceil(1.5 * self.X.values.shape[0] / self.n_rows) + 1  # Each has an index too.
+        stored = math.ceil(1.5 * self.X.values.shape[0] / self.n_rows) + 1  # Each has an index too.
+        return stored if self.turn is None else stored + self.n_features
 
     @property
     def square_limit(self) -> float:
         return _MOST_FEATURES_SQUARED
-
-    def _shifted(self, X: Array) -> Array:
-        return X.minus(self.shift, self.dtype)
 
     def sum(self, summarise: Callable[[Block], Any], *, at_least: int = 1, **options: Any) -> Any:
         # A block's summary has an entry for every column, so the block should have many more.

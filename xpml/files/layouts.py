@@ -106,6 +106,8 @@ def _standard_scaler(model: Fields) -> None:
     for name in ("mean_", "var_", "scale_"):
         model.floats(name, n)
     model.weight("n_samples_seen_")
+    if "_count_" in model:
+        model.weight("_count_")
     model.record("_summary_", Moments, records.moments, n, 0, [1])
 
 

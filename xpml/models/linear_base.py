@@ -11,6 +11,7 @@ from xpml.data.rows import Rows
 from xpml.metrics.summary import Summary, summary_of
 from xpml.objectives.linear_model import LinearObjective
 from xpml.objectives.losses import Loss
+from xpml.solvers.checks.linear import USUAL_TOL, Fit
 from xpml.solvers.inference import infer
 from xpml.solvers.linear_descent import descend
 
@@ -23,6 +24,7 @@ class LinearModel(Iterative, Supervised):
     fit_intercept: bool
     coef_: Array
     intercept_: Array
+    method_: str
 
     def summary(
         self, X: Any, y: Any, sample_weight: Any = None, alpha: float = 0.05, robust: bool = False
@@ -70,9 +72,8 @@ class LinearModel(Iterative, Supervised):
                 if descent.rate
                 else xp.where(objective(last)[0] <= objective(theta)[0], last, theta)
             )
-        with self._monitored(1e-3 if descent.is_stochastic else 1e-8) as monitor:
-            self._keep(descend(objective, theta, descent, monitor), rows)
-            monitor.conclude()
+        with self._monitored(1e-3 if descent.is_stochastic else USUAL_TOL) as monitor:
+            self._keep_fit(descend(objective, theta, descent, monitor), rows)
 
     def _start(self, objective: LinearObjective) -> Array:
         """The last fit's θ, as far as this objective could have reached it."""
@@ -93,6 +94,10 @@ class LinearModel(Iterative, Supervised):
         intercepts = xp.reshape(move(self.intercept_, xp), (1, -1))
         slopes = xp.reshape(move(self.coef_, xp), (intercepts.shape[1], -1)).T
         return xp.cast(xp.concat([intercepts, slopes]), xp.wide)
+
+    def _keep_fit(self, fit: Fit, rows: Rows) -> None:
+        self.method_ = fit.method
+        self._keep(fit.theta, self._kept_as(rows, fit.needs_float64))
 
     def _keep(self, theta: Array, rows: Rows) -> None:
         theta = rows.xp.cast(theta, rows.dtype)

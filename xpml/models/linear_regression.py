@@ -6,12 +6,14 @@ from typing import Any, Self
 from xpml.backend import Array
 from xpml.base.supervised import Regressor
 from xpml.data.rows import Rows
+from xpml.exceptions import ConvergenceWarning, warn
 from xpml.models.linear_base import LinearModel
 from xpml.moments import Moments
 from xpml.objectives.losses import SQUARED
-from xpml.solvers.conjugate import conjugate_gradients
+from xpml.solvers.checks.linear import USUAL_TOL, Fit, Verdict, decided
+from xpml.solvers.conjugate import broad_routes
 from xpml.solvers.factored import Factored, extended
-from xpml.solvers.least_squares import Solution, least_squares, solve
+from xpml.solvers.least_squares import Solution, from_summary, least_squares
 from xpml.solvers.monitor import Progress
 
 
@@ -42,6 +44,7 @@ class LinearRegression(LinearModel, Regressor):
         coef_: θ', of shape (n,) for a vector y and (k, n) for k columns.
         intercept_: θ₀, a scalar or (k,).
         rank_: The rank of X, centred if there is an intercept; `None` after an iterative fit.
+        method_: The route that gave the result, such as "normal equations".
 
     Example:
         >>> import xpml
@@ -82,13 +85,15 @@ class LinearRegression(LinearModel, Regressor):
             rows = self._with_targets(rows, y)
             objective = self._objective(rows, SQUARED)
             if is_direct and rows.n_features > rows.square_limit:
-                with self._monitored(1e-8) as monitor:
-                    self._keep(conjugate_gradients(objective, monitor), rows)
-                    monitor.conclude()
+                start = rows.xp.zeros((1 + rows.n_features, rows.n_outputs), dtype=rows.xp.wide)
+                start[0, :] = rows.targets().mean() * objective.intercept
+                with self._monitored(USUAL_TOL) as monitor:
+                    routes = broad_routes(objective, monitor)
+                    self._keep_fit(decided(objective, start, routes, monitor), rows)
                 self.rank_ = self._summary_ = None
             elif is_direct:
-                solution, self._summary_ = least_squares(rows, objective.l2, objective.intercept)
-                self._keep_direct(solution, rows)
+                solution, verdict, self._summary_ = least_squares(objective)
+                self._keep_direct(solution, verdict, rows)
             else:
                 self._iterate(objective, rows.xp.floats(rows.targets().mean()))
                 self.rank_ = self._summary_ = None
@@ -102,13 +107,15 @@ class LinearRegression(LinearModel, Regressor):
             rows = self._with_targets(rows, y)
             objective = self._objective(rows, SQUARED)
             summary = self._summary_ = extended(self._last_summary(), rows)
-            self._keep_direct(solve(summary, objective.l2, objective.intercept), rows)
+            self._keep_direct(*from_summary(summary, objective), rows)
         return self
 
-    def _keep_direct(self, solution: Solution, rows: Rows) -> None:
-        self._keep(solution.theta, rows)
+    def _keep_direct(self, solution: Solution, verdict: Verdict, rows: Rows) -> None:
+        self._keep_fit(Fit(solution.theta, solution.method, verdict.needs_float64), rows)
         self.rank_ = solution.rank
-        self.n_iter_, self.converged_, self.loss_curve_ = 1, True, []
+        self.n_iter_, self.converged_, self.loss_curve_ = 1, verdict.objection is None, []
+        if verdict.objection:
+            warn(verdict.objection, ConvergenceWarning)
 
     def _keep(self, theta: Array, rows: Rows) -> None:
         super()._keep(theta, rows)

@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Callable
 from typing import Any, Self
 
-from xpml.backend import Array, move
+from xpml.backend import Array, move, namespace_of
 from xpml.backend.random import check_seed
 from xpml.base.transformer import Transformer
 from xpml.data import settings
@@ -12,6 +12,8 @@ from xpml.data.blocks import Block
 from xpml.data.rows import Rows
 from xpml.solvers.factored import extended
 from xpml.solvers.principal_axes import Axes, axes_of, principal_axes
+
+_BLUR = 1e-3  # The share of an output's deviation that float32's rounding may come to.
 
 
 class PCA(Transformer):
@@ -31,6 +33,7 @@ class PCA(Transformer):
         explained_variance_: The variance along each component.
         explained_variance_ratio_: Its share of the total.
         mean_: The mean row, (n,).
+        method_: The route that gave the result, such as "covariance".
 
     Example:
         >>> import xpml
@@ -60,8 +63,8 @@ class PCA(Transformer):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the components of X, of shape (m, n). A weight of 2 is a row twice; y is ignored."""
         with self._fitting(X, sample_weight) as rows:
-            settings.require_freedom(rows.total_weight, self.ddof)
             self._count_ = rows.count
+            settings.require_freedom(self._count_, self.ddof)
             most = min(int(self._count_), rows.n_features)
             axes, self._summary_ = principal_axes(rows, self._wanted(most, most), self.random_state)
             self._keep(axes, rows)
@@ -93,8 +96,9 @@ class PCA(Transformer):
         return self.n_components
 
     def _keep(self, axes: Axes, rows: Rows) -> None:
-        xp, (vectors, squares, columns) = rows.xp, axes
-        variance = squares * settings.per_freedom(columns.weight, self.ddof)
+        xp, (vectors, squares, columns, self.method_) = rows.xp, axes
+        rows = self._kept_as(rows, rows.dtype != xp.wide and _needs_float64(axes))
+        variance = squares * settings.per_freedom(columns.weight, self._count_, self.ddof)
         self.components_ = xp.cast(vectors, rows.dtype)
         self.mean_ = xp.cast(columns.mean, rows.dtype)
         self.explained_variance_ = xp.cast(variance, rows.dtype)
@@ -104,9 +108,7 @@ class PCA(Transformer):
         self._is_off_centre_ = columns.shift() is not None
         self._spread_ = xp.ones_like(variance)
         if settings.flag("whiten", self.whiten):
-            noise = xp.matmul(vectors**2, (8 * columns.rounding) ** 2) * columns.weight
-            is_real = squares > xp.maximum(noise, 1e-26 * squares[0])
-            self._spread_ = xp.where(is_real, xp.sqrt(variance), 0.0)
+            self._spread_ = xp.where(_is_real(axes), xp.sqrt(variance), 0.0)
 
     def transform(self, X: Any, *, out: Any = None) -> Array:
         """X, of shape (m, n), on the components: (m, n_components_); in `out` if given."""
@@ -167,3 +169,19 @@ class PCA(Transformer):
 
     def _output_names(self, inputs: list[str]) -> list[str]:
         return [f"pca{j}" for j in range(self.n_components_)]
+
+
+def _is_real(axes: Axes) -> Array:
+    """Whether each axis has more variance than the rounding of the columns that make it up."""
+    xp, columns = namespace_of(axes.squares), axes.columns
+    noise = 8 * columns.noise(xp.sqrt(columns.squares), is_penalised=False)
+    return axes.squares > xp.matmul(axes.vectors**2, noise * noise)
+
+
+def _needs_float64(axes: Axes) -> bool:
+    """Whether in float32, the columns' offsets or their cancelling would blur some output."""
+    xp, columns = namespace_of(axes.squares), axes.columns
+    terms = xp.matmul(axes.vectors**2, columns.squares + columns.weight * columns.mean**2)
+    is_blurred = xp.eps(xp.float32) ** 2 * terms > _BLUR**2 * axes.squares
+    # Squares of float32 can overflow it.
+    return bool(xp.any(is_blurred & _is_real(axes)) or axes.squares[0] > 1e38 * columns.weight)

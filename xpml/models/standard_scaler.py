@@ -67,8 +67,9 @@ class StandardScaler(Transformer):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Measure the columns of X, of shape (m, n). y is ignored."""
         with self._fitting(X, sample_weight) as rows:
+            self._count_ = rows.count
             self._keep(moments(rows, diagonal=True), rows)
-            settings.require_freedom(rows.total_weight, self.ddof)
+            settings.require_freedom(self._count_, self.ddof)
         return self
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -77,11 +78,14 @@ class StandardScaler(Transformer):
             return self
         with self._fitting(X, sample_weight, resume=True) as rows:
             earlier, batch = self._last_summary(), moments(rows, diagonal=True)
+            self._count_ = getattr(self, "_count_", earlier.weight if earlier else 0) + rows.count
             self._keep(batch if earlier is None else earlier + batch, rows)
         return self
 
     def _keep(self, summary: Moments, rows: Rows) -> None:
-        xp, variance = rows.xp, summary.scatter * settings.per_freedom(summary.weight, self.ddof)
+        xp, share = rows.xp, settings.per_freedom(summary.weight, self._count_, self.ddof)
+        rows = self._kept_as(rows, rows.dtype != xp.wide and summary.is_too_far_for_float32())
+        variance = summary.scatter * share
         varies = xp.sqrt(summary.scatter / summary.weight) > summary.rounding
         varies = varies & (variance > 0) & settings.flag("with_std", self.with_std)
         settings.flag("with_mean", self.with_mean)

@@ -1,9 +1,12 @@
 """Least squares and ridge by conjugate gradients (Hestenes and Stiefel, 1952).
 
 Each step is one pass over X and needs no n × n matrix. The columns are centred, which frees the
-slopes from the intercept, and scaled to equal spread, which makes the steps few.
+slopes from the intercept, and scaled to equal spread, which makes the steps few. The few columns in
+far larger units than the rest are solved for exactly at every step, as the intercept is (deflation:
+Saad et al., 2000).
 """
 
+from collections.abc import Iterator
 from functools import partial
 
 from xpml.backend import Array, Namespace
@@ -11,26 +14,44 @@ from xpml.data.blocks import Block
 from xpml.data.rows import Rows
 from xpml.moments import centred_targets, moments
 from xpml.objectives.linear_model import LinearObjective
+from xpml.solvers.checks.linear import Proposal, Route
+from xpml.solvers.factored import factored, summarise
 from xpml.solvers.hessian import least_curvature, usual_square
-from xpml.solvers.lbfgs import PROOF_SLACK
+from xpml.solvers.lbfgs import PROOF_SLACK, STALLED_STEPS
+from xpml.solvers.least_squares import MOST_FEATURES_RESCUED, by_qr, least_squares
 from xpml.solvers.monitor import Monitor
 
-_WIDEST_RATIO = 1e7  # Of a column's variance to the usual one.
+_HEAVY = 1e6  # Of a column's variance to the usual one. Its coefficient is nothing beside theirs.
+_MOST_HEAVY = 64  # Each takes two vectors as long as θ.
 _LOOK_BACK = 4
 
 
-def conjugate_gradients(objective: LinearObjective, monitor: Monitor) -> Array:
-    """The θ, of shape (1 + features, targets), that minimises a squared loss."""
+def broad_routes(objective: LinearObjective, monitor: Monitor) -> Iterator[Route]:
+    """For a squared loss on too many columns to square at once. Neither route needs a start."""
+    is_rescued = objective.rows.n_features <= MOST_FEATURES_RESCUED and monitor.tol
+    limit = min(monitor.max_iter, STALLED_STEPS) if is_rescued else monitor.max_iter
+    yield lambda _: _conjugate_gradients(objective, monitor, limit)
+
+    def directly(_: Array) -> Proposal:
+        theta, _, method, _ = least_squares(objective)[0]
+        monitor.is_settled = True
+        monitor.record(float(objective.rows.xp.sum(objective(theta)[0])), theta, lambda x: x)
+        return Proposal(theta, method)
+
+    if is_rescued:
+        yield directly
+
+
+def _conjugate_gradients(objective: LinearObjective, monitor: Monitor, limit: float) -> Proposal:
     search = _Search(objective)
     xp, squares = search.xp, search.squares
     if not objective.l2:
         # Scaled columns would lead to the shortest θ' in their units, not in the user's. So first
         # only huge columns are scaled, and just enough for the others to show beside them.
-        usual = usual_square(xp, squares)
-        search.run(xp.maximum(squares / _WIDEST_RATIO, usual), monitor, 0.8 * monitor.max_iter)
+        search.run(xp.maximum(squares / _HEAVY, usual_square(xp, squares)), monitor, 0.8 * limit)
         monitor.is_settled = False
-    search.run(squares + objective.l2, monitor, monitor.max_iter)
-    return search.theta(search.slopes)
+    search.run(squares + objective.l2, monitor, limit)
+    return Proposal(search.theta(search.slopes), "conjugate gradients")
 
 
 def _normal_product(xp: Namespace, slopes: Array, centre: Array, block: Block) -> tuple[Array, ...]:
@@ -47,17 +68,44 @@ class _Search:
     def __init__(self, objective: LinearObjective) -> None:
         self.xp = xp = objective.rows.xp
         rows, self.l2 = objective.rows.but(dtype=xp.wide), objective.l2
-        columns = moments(rows.but(y=None), diagonal=True)
+        self.features = rows.but(y=None)
+        columns = moments(self.features, diagonal=True)
         self.mean, self.squares, self.level = columns.mean, columns.scatter, 0.0
         if objective.intercept:
             rows, self.level = centred_targets(rows)
         else:
             self.mean, self.squares = 0 * self.mean, self.squares + columns.weight * self.mean**2
-        self.rows = rows
         self.slopes = xp.zeros((rows.n_features, rows.n_outputs), dtype=xp.wide)
         self.gradient, doubled = self._product(rows, self.slopes)
+        self._first_costs = doubled / 2
+        #: Slopes on the heavy columns with an orthonormal image, and the normal equations at them.
+        self._heavy = self._heavy_images = None
+        if (heavy := self._split_off_heavy(objective.intercept)) is not None:
+            self._heavy, self._heavy_images = heavy, self._product(self.features, heavy)[0]
+            for _ in range(2):  # The second time mends what nearly equal columns have cancelled.
+                self.slopes = self.slopes - xp.matmul(heavy, xp.matmul(heavy.T, self.gradient))
+                self.gradient, doubled = self._product(rows, self.slopes)
         self.costs = doubled / 2
-        self._first_costs = self.costs
+
+    def _split_off_heavy(self, intercept: bool) -> Array | None:
+        xp, n = self.xp, self.squares.shape[0]
+        heavy = xp.nonzero(self.squares > _HEAVY * usual_square(xp, self.squares))[0]
+        if not heavy.shape[0]:
+            return None
+        heaviest = xp.argsort(-xp.take(self.squares, heavy))[: min(_MOST_HEAVY, heavy.shape[0])]
+        choice = xp.astype(xp.arange(n)[:, None] == xp.take(heavy, heaviest), xp.wide)
+        summary = factored(summarise(self.features.but(turn=(0 * self.mean, choice))))
+        root = by_qr(xp, summary if intercept else summary.about_origin(), self.l2).inverse_root
+        self.squares = self.squares * (1 - xp.sum(choice, axis=1))
+        return xp.matmul(choice, root)
+
+    def _deflated(self, direction: Array) -> Array:
+        """With the move of the heavy columns that keeps them at their best."""
+        if self._heavy is None:
+            return direction
+        return direction - self.xp.matmul(
+            self._heavy, self.xp.matmul(self._heavy_images.T, direction)
+        )
 
     def _product(self, rows: Rows, slopes: Array) -> tuple[Array, Array]:
         """The penalised normal equations at these slopes, and twice the cost; on centred X."""
@@ -73,7 +121,7 @@ class _Search:
 
     def run(self, scale: Array, monitor: Monitor, limit: float) -> None:
         """Step with the preconditioner 1 / scale, until the gains show that little is left."""
-        xp, features = self.xp, self.rows.but(y=None, y_shift=None)
+        xp = self.xp
         unscale = xp.where(self.squares > 0, 1 / scale, 0.0)[:, None]
         varies, least = xp.sign(unscale), least_curvature(xp, self.squares, self.l2)
         direction = -unscale * self.gradient
@@ -81,15 +129,16 @@ class _Search:
         # A fit can be exact, so a gap also counts as closed if it is tiny beside the first cost.
         floors, is_open = max(1e-4 * monitor.tol, 1e-16) * self._first_costs, size > 0
         while monitor.allows_step(limit) and not monitor.is_settled:
-            product, curvature = self._product(features, direction)
+            move = self._deflated(direction)
+            product, curvature = self._product(self.features, move)
             is_open = is_open & (curvature > 0) & (size > 1e-24 * floors)
             length = xp.where(is_open, size / curvature, 0.0)
-            self.slopes = self.slopes + length * direction
+            self.slopes = self.slopes + length * move
             self.gradient += length * product
             self.costs = xp.maximum(self.costs - length * size / 2, 0.0)
             history.append(self.costs)
             monitor.record(
-                float(xp.sum(self.costs)) / self.rows.total_weight, self.slopes, self.theta
+                float(xp.sum(self.costs)) / self.features.total_weight, self.slopes, self.theta
             )
 
             # The last few gains estimate the gap. A plateau fools that, but not the bound by λ.

@@ -17,7 +17,6 @@ _FIRST_BUDGET = 40  # The passes over X that a Hessian may cost before the fit h
 _DEAR = 7  # A Hessian that costs more passes than this is used sparingly.
 # A float32 fit that takes longer is probably lost in its rounding.
 _SINGLE_STEPS = {Form.JOINT: 60, Form.EACH: 60, Form.SHARED: 200}
-_SINGULAR_STEPS = 10
 _EASY_STEPS = 9  # After these, samples are drawn with more care.
 _SAME_CURVATURE = 1.5  # A logit that moves this far changes its curvature at most 4.5 times.
 _TAIL_STEPS = 25  # Enough to get past one wild value; a longer tail has no end.
@@ -42,7 +41,7 @@ def price(rows: Rows, form: Form) -> float:
 class Curvature(Geometry):
     """Works on x = θᵀ: a row for each output, or all of them in one row for softmax.
 
-    Unless it `is_last`, it sets a `limit` once the problem proves too hard for this arithmetic.
+    If it `is_wary`, it sets a `limit` once the problem proves too hard for this arithmetic.
     """
 
     is_convex = True
@@ -52,21 +51,23 @@ class Curvature(Geometry):
         objective: LinearObjective,
         monitor: Monitor,
         limit: float = math.inf,
-        is_last: bool = True,
+        is_wary: bool = False,
     ) -> None:
         floors = _floors(objective)
         self._separated = 1e5 * floors[0]  # Less than one misclassified row would cost.
         if objective.loss is not SQUARED and monitor.tol:
             floors = [floor * min(monitor.tol / 1e-8, 1) for floor in floors]
         super().__init__(floors)
-        self.limit, self._is_last = limit, is_last
+        self.limit, self._is_wary = limit, is_wary
         self.objective, self.rows, self.xp = objective, objective.rows, objective.rows.xp
         self.is_singular = False
         self.is_unbounded = False
         self._monitor = monitor
         self._hessians = Hessians(objective)
         self._k, self._is_coupled = self.rows.n_outputs, objective.loss.couples_outputs
-        self._measured: tuple[Form, Array] | None = None
+        self.form = Form.DIAGONAL
+        self._measured: Array | None = None  # The θ of the last Hessian.
+        self._latest: tuple[Array, tuple[Array, Array]] | None = None
         self._tails: dict[int, tuple[Array, float, int]] = {}
         self._prices = {form: price(self.rows, form) for form in self._forms()}
 
@@ -89,22 +90,27 @@ class Curvature(Geometry):
     def evaluate(self, x: Array) -> tuple[Array, Array]:
         """The costs and the gradient."""
         costs, gradient = self.objective(self.theta(x))
+        self._latest = x, (costs, gradient)
         return costs, self.packed(gradient)
+
+    def measured_at(self, x: Array) -> tuple[Array, Array] | None:
+        """The objective's result, if x is where it was last run."""
+        return self._latest[1] if self._latest and self._latest[0] is x else None
 
     def refresh(self, x: Array, is_open: list[bool]) -> bool:
         steps, form, theta = self._monitor.n_iter, self._affordable_form(), self.theta(x)
         if self._still_holds(form, theta, is_open):
             return False
-        self._measured = form, theta
+        self.form, self._measured = form, theta
         careful = steps > _EASY_STEPS or self._prices.get(form, 0) > _DEAR
         self._whitening = self._hessians.whitening(theta, form, is_open, careful)
         self.is_singular = self._hessians.is_singular
         self.patience, self.lifetime = self._trust(form)
-        if not self._is_last:
+        if self._is_wary:
             is_single = self.rows.dtype != self.xp.wide
             is_lost = steps > _SINGLE_STEPS.get(form, math.inf)
             if self.is_singular or (is_single and is_lost):
-                self.limit = min(self.limit, steps + (0 if is_single else _SINGULAR_STEPS))
+                self.limit = min(self.limit, steps)
         return True
 
     def _affordable_form(self) -> Form:
@@ -132,11 +138,11 @@ class Curvature(Geometry):
     def _still_holds(self, form: Form, theta: Array, is_open: list[bool]) -> bool:
         """Whether no logit has moved far since the last Hessian, which is cheaper to find out."""
         rows, xp = self.rows, self.xp
-        if self._measured is None or self._measured[0] is not form or self.lifetime == 1:
+        if self._measured is None or self.form is not form or self.lifetime == 1:
             return False
         if form is Form.DIAGONAL or self._monitor.n_iter > _EASY_STEPS + 10 * self._prices[form]:
             return False
-        moved = (theta - self._measured[1]) * xp.asarray(is_open, dtype=xp.wide)
+        moved = (theta - self._measured) * xp.asarray(is_open, dtype=xp.wide)
         if (reach := max(self._hessians.sampler.reach(moved))) < _SAME_CURVATURE:
             return True
         # That bound is seldom more than √n too large, and a cluster's passes are too dear to waste.

@@ -47,6 +47,13 @@ class Descent:
         )
 
     @property
+    def name(self) -> str:
+        """The solver as `method_` spells it."""
+        return {"lbfgs": "L-BFGS", "gd": "gradient descent", "sgd": "SGD", "adam": "Adam"}[
+            self.solver
+        ]
+
+    @property
     def is_stochastic(self) -> bool:
         return self.solver in ("sgd", "adam")
 

@@ -21,8 +21,12 @@ class Factored:
     root: Array  # (at most n, n + k)
     rounding: Array
 
+    @property
+    def xp(self) -> Namespace:
+        return namespace_of(self.mean)
+
     def __add__(self, other: "Factored") -> "Factored":
-        xp = namespace_of(self.mean)
+        xp = self.xp
         weight, mean, gap = pooled(self.weight, self.mean, other.weight, other.mean)
         root = self._compressed(xp, [self.root, other.root, gap[None, :]])
         return Factored(weight, mean, root, xp.maximum(self.rounding, other.rounding))
@@ -38,6 +42,14 @@ class Factored:
         xp, n = namespace_of(self.mean), self.rounding.shape[0]
         root = self._compressed(xp, [self.root, l2**0.5 * xp.eye(n, dtype=xp.wide)])
         return Factored(self.weight, self.mean, root, self.rounding)
+
+    def padded_root(self) -> Array:
+        """The root, with a row of zeros if it has none, which LAPACK would refuse."""
+        return (
+            self.root
+            if self.root.shape[0]
+            else self.xp.zeros((1, self.root.shape[1]), dtype=self.xp.wide)
+        )
 
     def square_root(self) -> Array:
         """The root with as many rows as features, by adding rows of zeros."""

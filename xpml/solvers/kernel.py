@@ -1,21 +1,22 @@
 """Wide data read a block of columns at a time: its m × m Gram matrix, and mixtures of its rows."""
 
+from functools import cached_property
+
 from xpml.backend import Array
 from xpml.data.blocks import Block
 from xpml.data.rows import Rows
 from xpml.moments import require_square
 
+_WILD_ROW = 1e11  # Further out than this, it leaves the other rows below the cutoff for rank.
+
 
 class Kernel:
-    """`matrix` is AAᵀ, where A is the rows, centred if asked, times the roots of their weights.
+    """A is the rows, centred if asked, times the roots of their weights."""
 
-    `kept` has 1 for each column to use and 0 for each to ignore.
-    """
-
-    def __init__(self, rows: Rows, centre: bool, kept: Array | None = None) -> None:
+    def __init__(self, rows: Rows, centre: bool) -> None:
         xp = self.xp = rows.xp
         m = rows.n_rows
-        self.rows, self.is_centred, self._kept = rows, centre, kept
+        self.rows, self.is_centred = rows, centre
         require_square(xp, m, "use fewer rows")
         self.columns = Rows(xp, rows.X.T, xp.wide)
         weight = xp.ones(m, dtype=xp.wide) if rows.weight is None else rows.weight
@@ -25,25 +26,28 @@ class Kernel:
         self.largest_rank = int(xp.count_nonzero(weight)) - centre
         self._anchor = _typical_row(rows, weight) if centre else 0
 
+    @cached_property
+    def matrix(self) -> Array:
+        """AAᵀ."""
+        xp, (m, n) = self.xp, self.rows.X.shape
+
         def gram(block: Block) -> Array:
             A = self._anchored(block)
             return xp.matmul(A.T, A)
 
-        gram_matrix = self.columns.sum(gram, scratch=m, at_least=min(2 * m, rows.n_features // 32))
-        rows.require_finite(gram_matrix)
-        #: Each row's squared distance from a typical one, or from the origin; 0 without weight.
-        self.distances = xp.where(weight > 0, xp.linalg.diagonal(gram_matrix) / weight, 0.0)
-        self.matrix = self.levelled(self.levelled(gram_matrix).T)
+        gram_matrix = self.columns.sum(gram, scratch=m, at_least=min(2 * m, n // 32))
+        self.rows.require_finite(gram_matrix)
+        return self.levelled(self.levelled(gram_matrix).T)
 
     def _anchored(self, block: Block) -> Array:
         """Some columns, as rows. Starting from an actual row leaves no large mean to cancel."""
         A = block.X - block.X[:, self._anchor][:, None] if self.is_centred else block.X
-        if self._kept is not None:
-            A = A * self._kept[block.start : block.start + A.shape[0], None]
         return A if self.rows.weight is None else A * self.root_weight.T
 
     def levelled(self, vectors: Array) -> Array:
         """Columns of m entries, without their part along the level; that is centring."""
+        if not self.is_centred:
+            return vectors
         return vectors - self.level * self.xp.matmul(self.level.T, vectors)
 
     def part(self, block: Block) -> Array:
@@ -78,6 +82,21 @@ class Kernel:
         return self.columns.map(
             lambda block: xp.matmul(self._anchored(block), mix), scratch=self.rows.n_rows
         )
+
+    def require_no_wild_row(self, norms: Array) -> None:
+        """Raise if one row dwarfs the others in every column, given the columns' lengths."""
+        xp, unscale = self.xp, self.xp.where(norms > 0, 1 / norms, 0.0)
+        shares = self.columns.but(note=unscale).sum(
+            lambda block: xp.sum((self._anchored(block) * block.note[:, None]) ** 2, axis=0),
+            scratch=2 * self.rows.n_rows,
+        )
+        distances = xp.where(self.root_weight[:, 0] > 0, shares / self.root_weight[:, 0] ** 2, 0.0)
+        ranked = xp.sort(distances[distances > 0], stable=False)
+        if (count := ranked.shape[0]) and ranked[-1] > _WILD_ROW**2 * ranked[count // 2]:
+            raise ValueError(
+                f"Row {int(xp.argmax(distances))} of X is over {_WILD_ROW:g} times as far out as "
+                "the usual row, and would drown the others: correct or drop it."
+            )
 
 
 def _typical_row(rows: Rows, weight: Array) -> int:

@@ -29,8 +29,11 @@ def _scatter_times(xp: Namespace, V: Array, centre: Array, block: Block) -> tupl
 
 def leading_eigenpairs(
     rows: Rows, columns: Moments, count: int, rng: Any, most_passes: float
-) -> tuple[Array, Array] | None:
-    """`count` eigenvalues, falling, and their vectors as columns; `None` if that takes too long."""
+) -> tuple[Array, Array, Array] | None:
+    """`count` eigenvectors in rows, their falling eigenvalues, and the scatter times each.
+
+    The result is `None` if that takes too long.
+    """
     xp, n, width = rows.xp, rows.n_features, block_width(count)
     shift = columns.shift()
     shift = None if shift is None else xp.cast(xp.cast(shift, rows.dtype), xp.wide)
@@ -55,11 +58,12 @@ def leading_eigenpairs(
         values, mix = xp.linalg.eigh(projected + projected.T)
         values, mix = xp.flip(values) / 2, xp.flip(mix, axis=1)
         vectors = xp.matmul(basis, mix[:, :width])
-        fresh = xp.matmul(images, mix[:, :width]) - vectors * values[:width]
+        products = xp.matmul(images, mix[:, :width])
+        fresh = products - vectors * values[:width]
         residuals = xp.linalg.vector_norm(fresh[:, :count], axis=0)
         if xp.all(residuals <= max(1e-7, 100 * eps) * values[:count] + 8 * eps * values[0]):
             if values[count - 1] > 2e4 * eps * values[0]:
-                return values[:count], vectors[:, :count]
+                return vectors[:, :count].T, values[:count], products[:, :count].T
             if rows.dtype == xp.wide:
                 return None  # The last ones are lost in the rounding of the first.
             return leading_eigenpairs(rows.but(dtype=xp.wide), columns, count, rng, most_passes)

@@ -17,6 +17,8 @@ from xpml.solvers.monitor import Monitor
 
 #: A proven bound on the gap is far from tight, so it may exceed the tolerance so many times.
 PROOF_SLACK = 1e4
+#: Preconditioned fits take tens of steps. One that takes so many needs another route.
+STALLED_STEPS = 300
 
 
 class Geometry:

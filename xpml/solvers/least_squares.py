@@ -5,26 +5,26 @@ root of the scatter and refined on its residuals. Of several solutions, that wit
 the user's units is returned.
 """
 
-from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 from xpml.backend import Array, Namespace, namespace_of
 from xpml.data.rows import Rows
-from xpml.moments import (
-    DOUBLE_CONDITION,
-    Moments,
-    centred_targets,
-    correlations,
-    moments,
-)
+from xpml.moments import DOUBLE_CONDITION, Moments, centred_targets, correlations, moments
 from xpml.objectives.linear_model import LinearObjective
 from xpml.objectives.losses import SQUARED
+from xpml.solvers.checks.linear import USUAL_TOL, Proposal, Verdict, check, proven, target_unit
 from xpml.solvers.factored import STREAM_CONDITION, Factored, factored, is_worth_keeping, summarise
 from xpml.solvers.kernel import Kernel
-from xpml.solvers.reduction import Reduction
-from xpml.solvers.spectrum import spectrum
+from xpml.solvers.reduction import to_row_space
+from xpml.solvers.row_space import row_basis
 
+#: Where a method for very many columns fails, up to so many are squared after all: in a minute.
+MOST_FEATURES_RESCUED = 4096
 _SMALL_BYTES = 1 << 21
+_NORMAL = "normal equations"
+
+Summary = Moments | Factored
 
 
 class Solution(NamedTuple):
@@ -32,33 +32,64 @@ class Solution(NamedTuple):
 
     theta: Array
     rank: int
-    #: Multiplies by the (pseudo-)inverse of scatter + λI; `None` for wide data.
-    inverse: Callable[[Array], Array] | None = None
+    method: str
+    #: After QR, the B for which BBᵀ is the (pseudo-)inverse of scatter + λI.
+    inverse_root: Array | None = None
 
 
-def least_squares(
-    rows: Rows, l2: float, intercept: bool
-) -> tuple[Solution, Moments | Factored | None]:
+def least_squares(objective: LinearObjective) -> tuple[Solution, Verdict, Summary | None]:
     """Minimise ‖Xθ − y‖² + λ‖θ'‖². The summary is `None` if it would be as large as big X."""
+    rows, xp = objective.rows, objective.rows.xp
     if rows.is_wide and rows.n_features > rows.n_rows:
-        summary = summarise(rows) if is_worth_keeping(rows) else None
-        return _in_row_space(rows, l2, intercept), summary
-    return _in_feature_space(rows, l2, intercept)
+        return *_in_row_space(objective), summarise(rows) if is_worth_keeping(rows) else None
+    solution, summary = _in_feature_space(objective)
+    if isinstance(summary, Moments) and solution.method.startswith(_NORMAL):
+        return solution, proven(rows, solution.theta, summary), summary
+    verdict = check(objective, Proposal(solution.theta, solution.method), USUAL_TOL)
+    if verdict.objection and rows.dtype != xp.wide:
+        in_float64 = replace(objective, rows=rows.but(dtype=xp.wide))
+        solution, summary = _in_feature_space(in_float64)
+        verdict = check(objective, Proposal(solution.theta, solution.method), USUAL_TOL)
+    return solution, verdict, summary
 
 
-def _in_feature_space(
-    rows: Rows, l2: float, intercept: bool
-) -> tuple[Solution, Moments | Factored]:
+def from_summary(summary: Summary, objective: LinearObjective) -> tuple[Solution, Verdict]:
+    """The same for rows that are gone, of which the objective has the last batch."""
+    rows, xp, n, l2 = objective.rows, objective.rows.xp, objective.rows.n_features, objective.l2
+    solution = _solve(summary, l2, objective.intercept)
+    if solution.method == _NORMAL and rows.dtype == xp.wide:
+        return solution, Verdict(None, False)
+    summary, columns = factored(summary), summary.diagonal()
+    # A batch may show little of the targets' variance, but the part that X explains is known.
+    unit = xp.maximum(target_unit(rows), xp.sum(summary.root[:, n:] ** 2, axis=0) / summary.weight)
+    verdict = proven(rows, solution.theta, columns, unit)
+    if solution.method == _NORMAL:
+        return solution, verdict
+    # A square root has the same gradients as the rows that it stands for.
+    root = (summary if objective.intercept else summary.about_origin()).padded_root()
+    share = root.shape[0] / summary.weight
+    root, norms = root * share**0.5, xp.sqrt(columns.squares)
+    stand_in = Rows(xp, root[:, :n], xp.wide, rows.names, y=root[:, n:])
+    slopes = xp.concat([0 * solution.theta[:1, :], solution.theta[1:, :]])
+    dropped = xp.max(xp.minimum(columns.noise(norms, l2 > 0) / norms, 1e-3) * xp.sign(norms))
+    tol = max(USUAL_TOL, float(dropped) ** 2)
+    found = check(
+        LinearObjective(stand_in, SQUARED, l2 * share, False), Proposal(slopes, ""), tol, unit
+    )
+    return solution, Verdict(found.objection, found.needs_float64 or verdict.needs_float64)
+
+
+def _in_feature_space(objective: LinearObjective) -> tuple[Solution, Summary]:
+    rows, l2, intercept = objective.rows, objective.l2, objective.intercept
     first = None if rows.is_wide else moments(rows)
     if first and first.is_conditioned(min(_goal(rows) / first.eps, DOUBLE_CONDITION)):
-        solution = solve(first, l2, intercept, may_reduce=False)
+        solution = _solve(first, l2, intercept)
         # An intercept that is a small difference of large means has lost digits all the same.
         level, intercepts = first.mean[rows.n_features :], solution.theta[0, :]
         if rows.nbytes > _SMALL_BYTES or rows.xp.all(abs(level) <= 10 * abs(intercepts)):
             return solution, first
     summary = summarise(rows, first)
-    solution = solve(summary, l2, intercept, may_reduce=False)
-    return _refined(solution, summary, LinearObjective(rows, SQUARED, l2, intercept)), summary
+    return _refined(_solve(summary, l2, intercept), summary, objective), summary
 
 
 def _goal(rows: Rows) -> float:
@@ -66,10 +97,7 @@ def _goal(rows: Rows) -> float:
     return 2e-5 if rows.dtype != rows.xp.wide else 1e-13 if rows.nbytes > _SMALL_BYTES else 2e-14
 
 
-def solve(
-    summary: Moments | Factored, l2: float, intercept: bool, may_reduce: bool = True
-) -> Solution:
-    """The solution for the rows behind a summary; if they are few, in their row space."""
+def _solve(summary: Summary, l2: float, intercept: bool) -> Solution:
     xp, n = namespace_of(summary.mean), summary.rounding.shape[0]
     if not intercept:
         summary = factored(summary).about_origin()
@@ -77,51 +105,43 @@ def solve(
         squared = summary.squared()
         summary = squared if squared.is_conditioned(STREAM_CONDITION) else summary
     if isinstance(summary, Moments):
-        slopes, rank, inverse = _by_normal_equations(xp, summary, l2)
-    elif summary.root.shape[0] == n or not may_reduce:
-        slopes, rank, inverse = _by_svd(xp, summary, l2)
+        slopes = _by_normal_equations(xp, summary, l2, summary.scatter[:, n:])
+        solution = Solution(slopes, int(xp.count_nonzero(summary.squares)), _NORMAL)
     else:
-        root = xp.concat([summary.root, xp.zeros_like(summary.mean)[None, :]])  # Never empty.
-        theta, rank, inverse = _in_row_space(
-            Rows(xp, root[:, :n], xp.wide, y=root[:, n:]), l2, False
-        )
-        slopes = theta[1:, :]
-    intercepts = summary.mean[n:] - xp.matmul(summary.mean[:n], slopes)
-    return Solution(xp.concat([intercepts[None, :], slopes]), rank, inverse)
+        solution = by_qr(xp, summary, l2)
+    intercepts = summary.mean[n:] - xp.matmul(summary.mean[:n], solution.theta)
+    return Solution(xp.concat([intercepts[None, :], solution.theta]), *solution[1:])
 
 
-def _by_normal_equations(xp: Namespace, summary: Moments, l2: float) -> Solution:
-    n = summary.scatter.shape[0]
-    scale, system = correlations(xp, summary.scatter[:, :n])
+def _by_normal_equations(xp: Namespace, summary: Moments, l2: float, values: Array) -> Array:
+    """(scatter + λI)⁻¹ values, with 0 for constant columns."""
+    scale, system = correlations(xp, summary.scatter[:, : summary.scatter.shape[0]])
     if l2:
         system = system + xp.diag(l2 / scale / scale)
-    varies = summary.squares > 0
-    unscale = (xp.astype(varies, xp.wide) / scale)[:, None]
-
-    def inverse(values: Array) -> Array:
-        return unscale * xp.linalg.solve(system, unscale * values)
-
-    return Solution(inverse(summary.scatter[:, n:]), int(xp.count_nonzero(varies)), inverse)
+    unscale = (xp.astype(summary.squares > 0, xp.wide) / scale)[:, None]
+    return unscale * xp.linalg.solve(system, unscale * values)
 
 
-def _by_svd(xp: Namespace, summary: Factored, l2: float) -> Solution:
-    left, sizes, basis, *_ = spectrum(summary, l2 > 0)
-    rank = sizes.shape[0]
+def by_qr(xp: Namespace, summary: Factored, l2: float, basis: Array | None = None) -> Solution:
+    """The slopes alone, from a QR decomposition of the root within the `basis` of its rows."""
+    basis = row_basis(summary, l2 > 0) if basis is None else basis
+    root, (n, rank) = summary.padded_root(), basis.shape
+    stack = xp.concat([xp.matmul(root[:, :n], basis), root[:, n:]], axis=1)
     if l2 and rank:
-        # QR of the stacked problem, with its heaviest rows first, copes with any mix of units.
-        stack = xp.concat([xp.diag(sizes), l2**0.5 * basis])
-        order = xp.argsort(-xp.max(xp.abs(stack), axis=1))
-        Q, R = xp.linalg.qr(xp.take(stack, order, axis=0))
-        left = xp.matmul(left, xp.take(Q, xp.argsort(order)[:rank], axis=0))
-        basis = xp.matmul(basis, xp.linalg.inv(R))
-    else:
-        basis = basis / sizes
-    slopes = xp.matmul(basis, xp.matmul(left.T, summary.square_root()[:, basis.shape[0] :]))
-    return Solution(slopes, rank, lambda values: xp.matmul(basis, xp.matmul(basis.T, values)))
+        stack = xp.concat([stack, l2**0.5 * xp.eye(rank, stack.shape[1], dtype=xp.wide)])
+        # With the heaviest rows first, a column that λ outweighs keeps its digits.
+        stack = xp.take(stack, xp.argsort(-xp.max(xp.abs(stack[:, :rank]), axis=1)), axis=0)
+    R = xp.qr_triangle(stack)[:rank, :]
+    if rank:
+        scale = xp.linalg.vector_norm(R[:, :rank], axis=0)
+        basis = xp.matmul(basis / scale, xp.linalg.inv(R[:, :rank] / scale))
+    slopes = xp.matmul(basis, R[:, rank:])
+    return Solution(slopes, rank, "QR", basis)
 
 
-def _in_row_space(rows: Rows, l2: float, intercept: bool) -> Solution:
-    xp, kernel = rows.xp, Kernel(rows, centre=intercept)
+def _in_row_space(objective: LinearObjective) -> tuple[Solution, Verdict]:
+    rows, xp, l2 = objective.rows, objective.rows.xp, objective.l2
+    kernel = Kernel(rows, centre=objective.intercept)
     # Filling in the direction that centring took out changes no solution.
     system = (
         kernel.matrix + xp.mean(xp.linalg.diagonal(kernel.matrix)) * kernel.level * kernel.level.T
@@ -132,21 +152,25 @@ def _in_row_space(rows: Rows, l2: float, intercept: bool) -> Solution:
         slopes = kernel.mixed(
             xp.linalg.solve(system + l2 * identity, (y - level) * kernel.root_weight)
         )
-        intercepts = level - xp.matmul(kernel.mean()[None, :], slopes)
-        return Solution(xp.concat([intercepts, slopes]), kernel.largest_rank)
-    space = Reduction(kernel)
-    solution, _ = _in_feature_space(space.rows, l2, intercept)
-    return Solution(space.lift(solution.theta), solution.rank)
+        theta = xp.concat([level - xp.matmul(kernel.mean()[None, :], slopes), slopes])
+        solution = Solution(theta, kernel.largest_rank, f"row space, {_NORMAL}")
+        if rows.dtype == xp.wide:
+            return solution, Verdict(None, False)
+    else:
+        space = to_row_space(kernel, l2 > 0)
+        inner, _ = _in_feature_space(replace(objective, rows=space.rows))
+        solution = Solution(space.lift(inner.theta), inner.rank, f"{space.name}, {inner.method}")
+    return solution, check(objective, Proposal(solution.theta, solution.method), USUAL_TOL)
 
 
-def _refined(solution: Solution, summary: Moments | Factored, cost: LinearObjective) -> Solution:
+def _refined(solution: Solution, summary: Summary, cost: LinearObjective) -> Solution:
     """Correct θ by Newton steps on the true residuals."""
     rows, xp, n = cost.rows, cost.rows.xp, cost.rows.n_features
     steps, dtype = 2, xp.wide
     if isinstance(summary, Moments):
         steps, dtype = 1, xp.wide if summary.eps == xp.eps(xp.wide) else xp.float32
     is_precise_enough = dtype != rows.dtype == xp.float32 and isinstance(summary, Moments)
-    if is_precise_enough or solution.inverse is None:
+    if is_precise_enough or not solution.rank:
         return solution
 
     zero = xp.zeros(n, dtype=xp.wide)
@@ -162,12 +186,21 @@ def _refined(solution: Solution, summary: Moments | Factored, cost: LinearObject
     origin = zero if shift is None else shift
     mean = mean - origin
 
+    def inverse(values: Array) -> Array:
+        if (B := solution.inverse_root) is not None:
+            return xp.matmul(B, xp.matmul(B.T, values))
+        about = summary if cost.intercept else factored(summary).about_origin()
+        squared = about if isinstance(about, Moments) else about.squared()
+        return _by_normal_equations(xp, squared, cost.l2, values)
+
     slopes = solution.theta[1:, :]
     intercepts = solution.theta[0, :] + xp.matmul(origin, slopes) - level
     for _ in range(steps):
         gradient = cost(xp.concat([intercepts[None, :], slopes]))[1]
-        step = solution.inverse(gradient[1:, :] - mean[:, None] * gradient[0, :]) * summary.weight
+        step = inverse(gradient[1:, :] - mean[:, None] * gradient[0, :]) * summary.weight
         slopes, intercepts = slopes - step, intercepts - (gradient[0, :] - xp.matmul(mean, step))
     intercepts = intercepts + level - xp.matmul(origin, slopes)
     theta = xp.concat([intercepts[None, :], slopes])
-    return solution._replace(theta=theta) if xp.all_finite(theta) else solution
+    if not xp.all_finite(theta):
+        return solution
+    return solution._replace(theta=theta, method=f"{solution.method}, refined")

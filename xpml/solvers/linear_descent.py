@@ -1,6 +1,7 @@
 """The iterative solvers, applied to a linear model."""
 
 import math
+from collections.abc import Iterator
 from functools import partial
 from itertools import pairwise
 
@@ -10,47 +11,71 @@ from xpml.columns import require_tame
 from xpml.objectives.linear_model import LinearObjective
 from xpml.objectives.networks import Network, NetworkObjective
 from xpml.solvers import newton
+from xpml.solvers.checks.linear import Fit, Proposal, Route, decided
 from xpml.solvers.coordinates import centred_and_scaled
 from xpml.solvers.curvature import Curvature
 from xpml.solvers.descent import Descent, GapTest, Watch, gradient_descent
 from xpml.solvers.epochs import Epochs
+from xpml.solvers.lbfgs import STALLED_STEPS
 from xpml.solvers.monitor import Monitor
-from xpml.solvers.preconditioned import Describe, preconditioned
+from xpml.solvers.preconditioned import Describe, Method, Preconditioned
 from xpml.solvers.sampled_start import sample_of, started_search
 from xpml.solvers.updates import Updater
 
+# Epochs after which the noise of the batches, not the distance left, is what holds a fit back.
+_STALLED_EPOCHS = 100
 
-def descend(objective: LinearObjective, theta: Array, descent: Descent, monitor: Monitor) -> Array:
+
+def descend(objective: LinearObjective, theta: Array, descent: Descent, monitor: Monitor) -> Fit:
     """Minimise the objective from θ of shape (1 + features, outputs)."""
     if descent.is_stochastic:
         objective.rows.require_local(f"solver={descent.solver!r}, unlike 'auto',")
     if objective.loss.couples_outputs:  # Two classes' weights would have to agree past any float.
         require_tame(objective.rows, "softmax")
-    if descent.solver == "lbfgs" and monitor.tol and newton.is_small(objective):
-        theta = newton.newton(objective, theta, monitor)
-        if monitor.is_settled or not monitor.allows_step():
-            return theta
     if descent.rate is None:
-        method = _adaptive_epochs if descent.is_stochastic else _line_searches
-        return preconditioned(objective, theta, partial(method, descent), monitor)
+        return decided(objective, theta, _routes(objective, descent, monitor), monitor)
+    # A given rate may wander about a warm start, so its start is the textbook's.
+    zeros = objective.rows.xp.zeros_like(theta)
+    return decided(
+        objective, zeros, [lambda _: _textbook(objective, theta, descent, monitor)], monitor
+    )
+
+
+def _routes(objective: LinearObjective, descent: Descent, monitor: Monitor) -> Iterator[Route]:
+    if descent.solver == "lbfgs" and monitor.tol and newton.is_small(objective):
+        yield lambda theta: newton.newton(objective, theta, monitor)
+    method = _method(descent)
+    last_resort = _method(Descent("lbfgs")) if monitor.tol else method
+    yield from Preconditioned(objective, method, last_resort, monitor).routes()
+
+
+def _method(descent: Descent) -> Method:
+    if descent.is_stochastic:
+        return Method(descent.name, partial(_adaptive_epochs, descent), _STALLED_EPOCHS)
+    return Method(descent.name, partial(_line_searches, descent), STALLED_STEPS)
+
+
+def _textbook(
+    objective: LinearObjective, theta: Array, descent: Descent, monitor: Monitor
+) -> Proposal:
     xp, curvature = objective.rows.xp, Curvature(objective, monitor)
     costs, gradient = objective(xp.zeros_like(theta))
     objective.rows.require_finite(gradient)
-    reference = float(xp.sum(costs))
+    reference, x = float(xp.sum(costs)), curvature.packed(theta)
     if descent.is_stochastic:
-        return _textbook_epochs(descent, curvature, theta, monitor, reference)
-    x = curvature.packed(theta)
-    x = gradient_descent(
-        xp,
-        curvature.evaluate,
-        x,
-        curvature,
-        descent,
-        monitor,
-        describe=curvature.theta,
-        reference=reference,
-    )
-    return curvature.theta(x)
+        x = _textbook_epochs(descent, curvature, theta, monitor, reference)
+    else:
+        x = gradient_descent(
+            xp,
+            curvature.evaluate,
+            x,
+            curvature,
+            descent,
+            monitor,
+            describe=curvature.theta,
+            reference=reference,
+        )
+    return Proposal(curvature.theta(x), f"{descent.name}, given rate", curvature.measured_at(x))
 
 
 def linear_epochs(
@@ -113,7 +138,7 @@ def _textbook_epochs(
     monitor.advice = (
         "use learning_rate='auto', whose steps shrink to settle, or raise max_iter or tol"
     )
-    return theta_of(epochs)
+    return x
 
 
 def _adaptive_epochs(

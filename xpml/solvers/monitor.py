@@ -43,6 +43,8 @@ class Monitor:
         self.is_settled = False
         self.converged = False
         self.interrupted = False
+        self.is_hopeless = False
+        self._is_refuted = False
         #: Why the solver gave up, and what to do about it.
         self.complaint: str | None = None
         #: A test of x that ends the fit as a success, and whether it has.
@@ -67,7 +69,8 @@ class Monitor:
             if self.converged:
                 self._bar.total = self.n_iter
             self._bar.close()
-        if error is None and self.tol and not (self.converged or self.interrupted):
+        is_owed = self.tol or self._is_refuted
+        if error is None and is_owed and not (self.converged or self.interrupted):
             complaint = self.complaint or (
                 f"Stopped after max_iter={self.max_iter} steps, short of tol={self.tol:g}: "
                 f"{self.advice}."
@@ -77,7 +80,11 @@ class Monitor:
     def conclude(self, objection: str | None = None) -> None:
         """Record the verdict of the check on the result, without which nothing has converged."""
         self.converged = (self.is_settled or self.is_validated) and objection is None
-        self.complaint = objection or self.complaint
+        self.complaint, self._is_refuted = objection or self.complaint, objection is not None
+
+    def give_up(self, complaint: str) -> None:
+        """Note that no route could do better."""
+        self.is_settled, self.is_hopeless, self.complaint = False, True, complaint
 
     @property
     def n_iter(self) -> int:

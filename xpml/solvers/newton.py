@@ -6,6 +6,7 @@ It handles the ordinary case only. At any sign of trouble it hands θ on to the 
 from xpml.backend import Array, Namespace
 from xpml.objectives.linear_model import LinearObjective
 from xpml.objectives.losses import SQUARED, softmax
+from xpml.solvers.checks.linear import Measures, Proposal
 from xpml.solvers.hessian import joint_hessian
 from xpml.solvers.monitor import Monitor
 
@@ -32,8 +33,8 @@ def is_small(objective: LinearObjective) -> bool:
     )
 
 
-def newton(objective: LinearObjective, theta: Array, monitor: Monitor) -> Array:
-    """A better θ, of shape (1 + features, outputs); `monitor.is_settled` says if it is the best."""
+def newton(objective: LinearObjective, theta: Array, monitor: Monitor) -> Proposal:
+    """A better θ, of shape (1 + features, outputs)."""
     problem, xp = _Problem(objective), objective.rows.xp
     x = problem.scaled(theta)
     z = xp.matmul(problem.A, x)
@@ -58,7 +59,8 @@ def newton(objective: LinearObjective, theta: Array, monitor: Monitor) -> Array:
             break
         x, z, cost, gradient, monitor.is_settled = further, logits, lower, its_gradient, is_last
         monitor.record(cost / objective.rows.total_weight, x, problem.unscaled)
-    return problem.unscaled(x) if monitor.n_iter else theta
+    measures = problem.measures(cost, gradient, hessian) if monitor.is_settled else None
+    return Proposal(problem.unscaled(x) if monitor.n_iter else theta, "Newton", measures)
 
 
 def _is_regular(xp: Namespace, hessian: Array) -> bool:
@@ -79,6 +81,7 @@ class _Problem:
         block = rows.block(0, rows.n_rows)
         self.xp, self.loss, self.y = xp, objective.loss, block.y
         self.weight = None if block.weight is None else block.weight[:, None]
+        self.total_weight = objective.rows.total_weight
         self.constant = float(objective.intercept)
         # One wild value would move a mean so far that the others lost their digits.
         few = xp.sort(block.X[:: max(rows.n_rows // 15, 1), :], axis=0, stable=False)
@@ -102,6 +105,14 @@ class _Problem:
     def unscaled(self, x: Array) -> Array:
         slopes = x[1:, :] * self.unscale
         return self.xp.concat([x[:1, :] - self.xp.matmul(self.centre, slopes), slopes])
+
+    def measures(self, cost: float, gradient: Array, hessian: Array) -> Measures:
+        """The same in the user's units."""
+        xp = self.xp
+        scale = xp.concat([self.A[:1, :1], 1 / self.unscale])
+        diagonal = xp.reshape(xp.linalg.diagonal(hessian), gradient.shape[::-1]).T
+        diagonal = xp.concat([diagonal[:1, :], diagonal[1:, :] / self.unscale**2])
+        return Measures(cost / self.total_weight, gradient * scale, diagonal, self.centre[0, :])
 
     def _weighted(self, values: Array) -> Array:
         return values if self.weight is None else values * self.weight

@@ -1,123 +1,169 @@
-"""Fitting a linear model by an iterative method that adapts to the data's units and shape.
+"""The routes of an iterative linear fit, from the quickest to the most careful.
 
 The data is moved near the origin, wide data goes to its row space, and the method gets the cost's
 `Curvature`. None of that changes the objective, so λ stays in the user's units.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
 from xpml.backend import Array
 from xpml.columns import impression
 from xpml.data.blocks import Block
+from xpml.data.rows import Rows
 from xpml.moments import centred_targets
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
 from xpml.objectives.losses import SQUARED
+from xpml.solvers.checks.linear import Proposal, Route
 from xpml.solvers.curvature import Curvature
+from xpml.solvers.factored import Factored, factored, summarise
+from xpml.solvers.graded import graded_svd
 from xpml.solvers.kernel import Kernel
+from xpml.solvers.least_squares import MOST_FEATURES_RESCUED, by_qr
 from xpml.solvers.monitor import Monitor
-from xpml.solvers.reduction import Reduction
-from xpml.solvers.spectrum import feature_summary, rank, spectrum, without_null_part
+from xpml.solvers.reduction import Reduction, to_basis, to_row_space
+from xpml.solvers.row_space import rank_of, row_basis
 
 Describe = Callable[[Array], Array]
-#: `(curvature, x, monitor, describe)` to a better x, as in `LBFGS.run`.
-Method = Callable[[Curvature, Array, Monitor, Describe], Array]
 
 _NO_OPTIMUM = (
     "No optimum exists: some or all rows are perfectly separable, so with l2=0 the coefficients "
     "could grow without limit. The predictions are usable; set l2 > 0 for meaningful coefficients."
 )
-_WEAK = 1e-4
+_WEAK = 1e-4  # A direction this much weaker than the strongest is near the Hessian's damping.
 _QUICK_ROW_SPACE = 2048  # With more rows than this, first see whether the diagonal will do.
 
 
-def preconditioned(
-    objective: LinearObjective, theta: Array, method: Method, monitor: Monitor
-) -> Array:
-    """Minimise the objective from θ of shape (1 + features, outputs)."""
-    m, n = objective.rows.n_rows, objective.rows.n_features
-    fit = _Fit(objective, method, monitor, lambda theta: theta)
-    if not objective.rows.is_wide:
-        return fit.solve(theta)
-    if m > _QUICK_ROW_SPACE and objective.l2:
-        theta, _ = fit.run(theta, limit=m / 30 + m * m / (5 * n))  # The row space's price.
-        if not fit.is_open:
-            return theta
-    space = Reduction(Kernel(objective.rows, centre=objective.intercept))
-    fit = _Fit(replace(objective, rows=space.rows), method, monitor, space.lift)
-    return space.lift(fit.solve(space.project(theta)))
+@dataclass(frozen=True)
+class Method:
+    """`improve(curvature, x, monitor, describe)` gives a better x, as `LBFGS.run` does."""
+
+    name: str
+    improve: Callable[[Curvature, Array, Monitor, Describe], Array]
+    #: The steps after which it has stalled, and a more careful route should take over.
+    patience: float
 
 
 @dataclass(frozen=True)
-class _Fit:
+class Preconditioned:
+    """The routes for one objective. `describe` turns its θ into the user's."""
+
     objective: LinearObjective
     method: Method
+    last_resort: Method
     monitor: Monitor
-    describe: Describe
+    describe: Describe = lambda theta: theta
 
-    @property
-    def is_open(self) -> bool:
-        monitor = self.monitor
-        return monitor.allows_step() and not monitor.is_settled and monitor.complaint != _NO_OPTIMUM
+    def routes(self) -> Iterator[Route]:
+        """Each is prepared only once the one before it has failed."""
+        objective, rows = self.objective, self.objective.rows
+        if not rows.is_wide:
+            yield from self._tall_routes()
+            return
+        m, n = rows.n_rows, rows.n_features
+        if m > _QUICK_ROW_SPACE and objective.l2:
+            yield partial(self._run, steps=m / 30 + m * m / (5 * n))  # The row space's price.
+        space = to_row_space(Kernel(rows, centre=objective.intercept), objective.l2 > 0)
+        for route in self._within(space)._tall_routes():
+            yield partial(_lifted, space, route)
 
-    def solve(self, theta: Array) -> Array:
-        """Run the method; if it meets a singular Hessian, look into why and finish with care."""
-        objective, xp = self.objective, self.objective.rows.xp
-        theta, is_hard = self.run(theta, is_last=False)
-        if not is_hard:
-            return theta
-        rows = objective.rows.but(dtype=xp.wide)
-        summary = feature_summary(rows, objective.intercept)
-        found = spectrum(summary, objective.l2 > 0)
-        turn = None
-        is_uneven = found.sizes.shape[0] and xp.min(found.sizes) < _WEAK * xp.max(found.sizes)
-        if is_uneven and rows.is_dense:
+    def _tall_routes(self) -> Iterator[Route]:
+        objective, rows, xp = self.objective, self.objective.rows, self.objective.rows.xp
+        is_rescued = rows.n_features <= MOST_FEATURES_RESCUED and self.monitor.tol
+        steps = self.method.patience if is_rescued else math.inf
+        yield partial(self._run, steps=steps, is_wary=True)
+
+        wide = replace(self, objective=replace(objective, rows=rows.but(dtype=xp.wide)))
+        if rows.n_features > max(rows.square_limit, MOST_FEATURES_RESCUED):
+            yield replace(wide, method=self.last_resort)._run
+            return
+        summary = feature_summary(wide.objective.rows, objective.intercept)
+        basis = row_basis(summary, objective.l2 > 0)
+        if _is_even(summary, basis.shape[1]):
+            yield partial(wide._run_to_shortest, summary, basis, steps)
+        if basis.shape[1]:
             # On X's singular vectors, scaling the columns brings out even the weakest direction.
-            turn = xp.linalg.svd(summary.square_root())[2].T
-        if (turn is not None or objective.rows.dtype != xp.wide) and self.monitor.allows_step():
-            self.monitor.is_settled = False
-        if self.is_open:
-            theta, _ = replace(self, objective=replace(objective, rows=rows)).run(theta, turn)
-        return without_null_part(summary, found, theta)
+            basis = xp.matmul(basis, graded_svd(xp, xp.matmul(summary.padded_root(), basis))[2])
+        space = to_basis(rows, "singular vectors", summary.mean, basis)
+        yield partial(_lifted, space, replace(self._within(space), method=self.last_resort)._run)
 
-    def run(
-        self, theta: Array, turn: Array | None = None, limit: float = math.inf, is_last: bool = True
-    ) -> tuple[Array, bool]:
-        """The method on X moved near the origin, and times the orthogonal `turn`.
+    def _within(self, space: Reduction) -> "Preconditioned":
+        return replace(
+            self,
+            objective=replace(self.objective, rows=space.rows),
+            describe=lambda theta: self.describe(space.lift(theta)),
+        )
 
-        Returns θ, and whether the problem proved hard, which ends a run early unless `is_last`.
-        """
+    def _run_to_shortest(
+        self, summary: Factored, basis: Array, steps: float, theta: Array
+    ) -> Proposal:
+        """Run despite dependent columns, then take the least ‖θ'‖ that has the same logits."""
+        xp, (theta, name, _) = self.objective.rows.xp, self._run(theta, steps)
+        if basis.shape[1] == basis.shape[0]:
+            return Proposal(theta, f"{name}, in float64")
+        root = summary.padded_root()
+        with_logits = replace(
+            summary, root=xp.concat([root, xp.matmul(root, theta[1:, :])], axis=1)
+        )
+        slopes = by_qr(xp, with_logits, 0.0, basis).theta
+        moved = xp.matmul(summary.mean[None, :], theta[1:, :] - slopes)
+        return Proposal(xp.concat([theta[:1, :] + moved, slopes]), f"{name}, least norm")
+
+    def _run(self, theta: Array, steps: float = math.inf, is_wary: bool = False) -> Proposal:
+        """The method on X moved near the origin. A wary run ends once the problem proves hard."""
         objective, monitor = self.objective, self.monitor
         rows, xp = objective.rows, objective.rows.xp
         shift, level = None, 0.0
         if objective.intercept:
-            is_dear = rows.dtype == xp.wide and rows.nbytes > xp.cache_bytes and turn is None
+            is_dear = rows.dtype == xp.wide and rows.nbytes > xp.cache_bytes
             shift = impression(rows).offset(xp, 300.0 if is_dear else 4.0)
             if objective.loss is SQUARED:
                 rows, level = centred_targets(rows)
-        if shift is not None or turn is not None:
-            rows = rows.but(shift=shift, transform=None if turn is None else lambda X: X @ turn)
+        moved = replace(objective, rows=rows if shift is None else rows.but(shift=shift))
 
-        def offset(slopes: Array) -> Array:
-            return -level if shift is None else xp.matmul(shift, slopes) - level
+        def offset(theta: Array) -> Array:
+            return -level if shift is None else xp.matmul(shift, theta[1:, :]) - level
 
         def original(x: Array) -> Array:
-            moved = curvature.theta(x)
-            slopes = moved[1:, :] if turn is None else xp.matmul(turn, moved[1:, :])
-            return xp.concat([moved[:1, :] - offset(slopes), slopes])
+            theta = curvature.theta(x)
+            return xp.concat([theta[:1, :] - offset(theta), theta[1:, :]])
 
-        curvature = Curvature(replace(objective, rows=rows), monitor, limit, is_last)
-        slopes = theta[1:, :] if turn is None else xp.matmul(turn.T, theta[1:, :])
-        x = curvature.packed(xp.concat([theta[:1, :] + offset(theta[1:, :]), slopes]))
-        monitor.is_settled, monitor.complaint = False, None
-        x = self.method(curvature, x, monitor, lambda x: self.describe(original(x)))
+        curvature = Curvature(moved, monitor, monitor.n_iter + steps, is_wary)
+        x = curvature.packed(xp.concat([theta[:1, :] + offset(theta), theta[1:, :]]))
+        x = self.method.improve(curvature, x, monitor, lambda x: self.describe(original(x)))
         is_suspect = monitor.is_settled and curvature.is_singular and not objective.l2
-        if curvature.is_unbounded or (is_suspect and _is_held_by_nothing(objective, original(x))):
+        if is_wary and curvature.is_singular:
+            monitor.is_settled = False  # A singular Hessian forecasts nothing.
+        elif curvature.is_unbounded or (
+            is_suspect and _is_held_by_nothing(objective, original(x))
+        ):
             x = curvature.before_tails(x)
-            monitor.is_settled, monitor.complaint = False, _NO_OPTIMUM
-        return original(x), curvature.is_singular or curvature.limit <= monitor.n_iter
+            monitor.give_up(_NO_OPTIMUM)
+        if (measured := curvature.measured_at(x)) and shift is not None:
+            costs, gradient = measured
+            for_slopes = gradient[1:, :] + shift[:, None] * gradient[0, :]
+            measured = costs, xp.concat([gradient[:1, :], for_slopes])
+        return Proposal(original(x), f"{self.method.name}, {curvature.form.value}", measured)
+
+
+def _lifted(space: Reduction, route: Route, theta: Array) -> Proposal:
+    found = route(space.project(theta))
+    return Proposal(space.lift(found.theta), f"{space.name}, {found.method}")
+
+
+def feature_summary(rows: Rows, intercept: bool) -> Factored:
+    """The features alone, centred if the model has an intercept."""
+    summary = factored(summarise(rows.but(y=None, n_classes=0, y_shift=None)))
+    return summary if intercept else summary.about_origin()
+
+
+def _is_even(summary: Factored, rank: int) -> bool:
+    """Whether every direction that the scaled columns have is strong."""
+    xp, root = summary.xp, summary.padded_root()
+    sizes = xp.linalg.svdvals(root / xp.maximum(xp.linalg.vector_norm(root, axis=0), 1e-300))
+    return rank > 0 and bool(sizes[rank - 1] >= _WEAK * sizes[0])
 
 
 def _is_held_by_nothing(objective: LinearObjective, theta: Array) -> bool:
@@ -129,12 +175,15 @@ def _is_held_by_nothing(objective: LinearObjective, theta: Array) -> bool:
         in_doubt = xp.astype(loss.curvature(xp, logits(xp, theta, block.X))[:, j] > 1e-8, xp.wide)
         return in_doubt if block.weight is None else in_doubt * block.weight
 
+    def rank(rows: Rows) -> int:
+        return rank_of(feature_summary(rows, objective.intercept), is_penalised=False)
+
     for j in range(theta.shape[1]):
         scratch = SCRATCH_PER_LOGIT * theta.shape[1]
         doubted = rows.but(weight=rows.map(partial(doubt, j), scratch=scratch))
         if doubted.total_weight == rows.total_weight:
             continue
-        full = full or rank(rows, objective.intercept)
-        if not doubted.total_weight or rank(doubted, objective.intercept) < full:
+        full = full or rank(rows)
+        if not doubted.total_weight or rank(doubted) < full:
             return True
     return False

@@ -1,20 +1,22 @@
-"""The eigenvectors of the scatter, by whichever method suits the data's shape."""
+"""The eigenvectors of the scatter, by the quickest method whose result passes the check."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from xpml.backend import Array, Namespace, move, namespace_of
 from xpml.backend.random import generator
 from xpml.data.rows import Rows
+from xpml.exceptions import ConvergenceWarning, warn
 from xpml.moments import Moments, moments, require_square
-from xpml.solvers.factored import Factored, is_worth_keeping, summarise
+from xpml.solvers.checks.eigenpairs import are_eigenpairs, is_proven
+from xpml.solvers.factored import Factored, factored, is_worth_keeping, summarise
+from xpml.solvers.graded import graded_svd
 from xpml.solvers.kernel import Kernel
 from xpml.solvers.krylov import block_width, leading_eigenpairs
-from xpml.solvers.row_space import RowSpace
+from xpml.solvers.row_space import GradedSpace, KernelSpace, row_basis
 
 _USUAL_PASSES = 25
 _MOST_PASSES = 300
-# An eigenvalue within this many roundings of the largest needs no second look at the rows.
-_SAFE_ROUNDINGS = 3e4
 
 
 class Axes(NamedTuple):
@@ -23,6 +25,7 @@ class Axes(NamedTuple):
     vectors: Array
     squares: Array
     columns: Moments
+    method: str
 
 
 def principal_axes(
@@ -37,49 +40,93 @@ def principal_axes(
     ):
         columns = moments(rows, diagonal=True)
         rng, most = generator(random_state), _MOST_PASSES if is_too_broad else direct_passes
-        if found := leading_eigenpairs(rows, columns, int(wanted), rng, most):
-            return _tidied(Axes(found[1].T, found[0], columns), wanted), None
+        found = leading_eigenpairs(rows, columns, int(wanted), rng, most)
+        if found and are_eigenpairs(*found, columns):
+            return _tidied(Axes(*found[:2], columns, "block Lanczos"), wanted), None
     if is_too_broad:
         rows.require_local(f"PCA of {n:,} features, unless for a few strong components,")
     require_square(rows.xp, side, "ask for a small whole number of components")
     if n > m and rows.is_wide:
         return _in_row_space(rows, wanted), summarise(rows) if is_worth_keeping(rows) else None
     first = moments(rows)
-    axes = axes_of(first, wanted)
-    if axes.squares[-1] > _SAFE_ROUNDINGS * max(first.eps, 1e-11) * axes.squares[0]:
+    axes = _by_eigh(first, wanted)
+    if is_proven(axes.squares, first.eps):
         return axes, first
     summary = summarise(rows, first)
-    return axes if summary is first else axes_of(summary, wanted), summary
+    return axes_of(summary, wanted, axes if summary is first else None), summary
 
 
-def axes_of(summary: Moments | Factored, wanted: float) -> Axes:
-    """The axes of the rows behind a summary."""
+def axes_of(summary: Moments | Factored, wanted: float, quick: Axes | None = None) -> Axes:
+    """The axes behind a summary that has kept its weakest direction. `quick` is a first try."""
     xp = namespace_of(summary.mean)
-    columns = summary.diagonal()
-    # With the columns in falling order of size, LAPACK keeps the digits of the small ones.
+
+    def times_scatter(vectors: Array) -> Array:
+        if isinstance(summary, Moments):
+            return xp.matmul(vectors, summary.scatter)
+        return xp.matmul(xp.matmul(vectors, summary.root.T), summary.root)
+
+    axes = quick or (_by_eigh if isinstance(summary, Moments) else _by_svd)(summary, wanted)
+    if is_proven(axes.squares, xp.eps(xp.wide)) or _passes(axes, times_scatter):
+        return axes
+    root = factored(summary)
+    basis = row_basis(root, is_penalised=True)
+    image = xp.matmul(root.padded_root(), basis)
+    axes = _graded(image, lambda turn: xp.matmul(basis, turn), axes.columns, wanted, "graded SVD")
+    return _as_last_resort(axes, times_scatter)
+
+
+def _passes(axes: Axes, times_scatter: Callable[[Array], Array]) -> bool:
+    return are_eigenpairs(axes.vectors, axes.squares, times_scatter(axes.vectors), axes.columns)
+
+
+def _as_last_resort(axes: Axes, times_scatter: Callable[[Array], Array]) -> Axes:
+    if not _passes(axes, times_scatter):
+        warn(
+            "The weakest components are lost in the rounding of X's largest values: scale the "
+            "columns, look for wild values, or ask for fewer components.",
+            ConvergenceWarning,
+        )
+    return axes
+
+
+def _by_eigh(summary: Moments, wanted: float) -> Axes:
+    xp, columns = namespace_of(summary.mean), summary.diagonal()
+    # With the columns in falling order of size, LAPACK mostly keeps the digits of the small ones.
     order = xp.argsort(-columns.scatter, stable=True)
-    if isinstance(summary, Moments):
-        scatter = xp.take(xp.take(summary.scatter, order, axis=0), order, axis=1)
-        squares, vectors = xp.linalg.eigh(scatter)
-        if squares[0] < 1e-8 * squares[-1]:  # Rayleigh quotients have twice the correct digits.
-            squares = xp.sum(vectors * xp.matmul(scatter, vectors), axis=0)
-            rising = xp.argsort(squares, stable=True)
-            squares, vectors = xp.take(squares, rising), xp.take(vectors, rising, axis=1)
-        squares, vectors = xp.maximum(xp.flip(squares), 0.0), xp.flip(vectors, axis=1).T
-    else:
-        root = xp.concat([summary.root, xp.zeros_like(summary.mean)[None, :]])  # Never empty.
-        _, sizes, vectors = xp.linalg.svd(xp.take(root, order, axis=1), full_matrices=False)
-        squares = sizes * sizes
-    return _tidied(Axes(xp.take(vectors, xp.argsort(order), axis=1), squares, columns), wanted)
+    scatter = xp.take(xp.take(summary.scatter, order, axis=0), order, axis=1)
+    squares, vectors = xp.linalg.eigh(scatter)
+    vectors = xp.take(xp.flip(vectors, axis=1).T, xp.argsort(order), axis=1)
+    return _tidied(Axes(vectors, xp.maximum(xp.flip(squares), 0.0), columns, "covariance"), wanted)
+
+
+def _by_svd(summary: Factored, wanted: float) -> Axes:
+    _, sizes, vectors = summary.xp.linalg.svd(summary.padded_root(), full_matrices=False)
+    return _tidied(Axes(vectors, sizes * sizes, summary.diagonal(), "SVD"), wanted)
 
 
 def _in_row_space(rows: Rows, wanted: float) -> Axes:
-    xp, columns = rows.xp, moments(rows, diagonal=True)
-    space = RowSpace(Kernel(rows, centre=True))
-    squares = space.sizes**2
-    count = min(_count(xp, squares, columns, wanted), space.rank)
-    vectors = space.lift(xp.eye(space.rank, count, dtype=xp.wide)).T
-    return _tidied(Axes(vectors, squares[:count], columns), wanted)
+    xp, columns, kernel = rows.xp, moments(rows, diagonal=True), Kernel(rows, centre=True)
+    quick = KernelSpace(kernel)
+    count = min(_count(xp, quick.squares, columns, wanted), quick.rank)
+    if quick.is_sound(count):
+        vectors = quick.lift(xp.eye(count, dtype=xp.wide)).T
+        return _tidied(Axes(vectors, quick.squares[:count], columns, quick.name), wanted)
+    space = GradedSpace.of(kernel, is_penalised=True)
+    axes = _graded(space.image(), space.lift, columns, wanted, space.name)
+    return _as_last_resort(axes, lambda vectors: kernel.mixed(kernel.times(vectors.T)).T)
+
+
+def _graded(
+    image: Array, lift: Callable[[Array], Array], columns: Moments, wanted: float, method: str
+) -> Axes:
+    """From the rows in an orthonormal basis of their span, and that basis as a function."""
+    xp = namespace_of(image)
+    if not image.shape[1]:
+        nothing = xp.zeros((0, columns.squares.shape[0]), dtype=xp.wide)
+        return _tidied(Axes(nothing, xp.zeros(0, dtype=xp.wide), columns, method), wanted)
+    _, sizes, turn = graded_svd(xp, image)
+    count = min(_count(xp, sizes * sizes, columns, wanted), sizes.shape[0])
+    return _tidied(Axes(lift(turn[:, :count]).T, sizes[:count] ** 2, columns, method), wanted)
 
 
 def _count(xp: Namespace, squares: Array, columns: Moments, wanted: float) -> int:
@@ -91,14 +138,18 @@ def _count(xp: Namespace, squares: Array, columns: Moments, wanted: float) -> in
 
 def _tidied(axes: Axes, wanted: float) -> Axes:
     """Exactly the wanted number of axes, each with its largest entry positive."""
-    vectors, squares, columns = axes
+    vectors, squares, columns, method = axes
     xp, (known, n) = namespace_of(squares), vectors.shape
     count = _count(xp, squares, columns, wanted)
     if count > known:  # The rows span no more, so any perpendicular directions will do.
         xp.require_memory(32 * n * count, f"{count:,} components", "ask for fewer")
+
+        def perpendicular(spare: Array) -> Array:
+            return spare - xp.matmul(vectors.T, xp.matmul(vectors, spare))
+
         spare = move(generator(0).standard_normal((n, count - known)), xp)
-        for _ in range(2):
-            spare = xp.linalg.qr(spare - xp.matmul(vectors.T, xp.matmul(vectors, spare)))[0]
+        for _ in range(2):  # Projecting comes last, as QR leaves its rounding in huge columns.
+            spare = perpendicular(xp.linalg.qr(perpendicular(spare))[0])
         vectors = xp.concat([vectors, spare.T])
         squares = xp.concat([squares, xp.zeros(count - known, dtype=xp.wide)])
     vectors = vectors[:count, :]
@@ -107,4 +158,4 @@ def _tidied(axes: Axes, wanted: float) -> Axes:
     is_tied = sizes >= xp.max(sizes, axis=1, keepdims=True) * (1 - 1e-5)
     leaders = xp.argmax(xp.astype(is_tied, xp.int8), axis=1) + xp.arange(0, count * n, n)
     signs = xp.sign(xp.take(xp.reshape(vectors, (-1,)), leaders))
-    return Axes(vectors * signs[:, None], squares[:count], columns)
+    return Axes(vectors * signs[:, None], squares[:count], columns, method)

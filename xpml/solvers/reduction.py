@@ -1,63 +1,57 @@
-"""A linear model on wide data, restated with at most twice as many features as rows."""
+"""A linear model restated on the columns of (X − mean) V, for an orthonormal V.
+
+The costs stay the same, and ‖θ'‖ too. So the optimum lifts to the user's, and to the shortest one.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 from xpml.backend import Array
-from xpml.solvers.hessian import usual_square
+from xpml.data.rows import Rows
 from xpml.solvers.kernel import Kernel
-from xpml.solvers.row_space import RowSpace
-
-_HEAVY = 1e3
-_WILD_ROW = 1e11
+from xpml.solvers.row_space import row_space
 
 
-class Reduction:
-    """`rows` gives the same costs as the wide rows, and `lift` turns its θ into theirs.
+class Reduction(NamedTuple):
+    """The new rows, with V as `expand` and Vᵀ as `contract`."""
 
-    Its features are the coordinates in the row space. A few columns in far larger units than the
-    rest, such as timestamps, would drown that space in their rounding, so they stay as they are.
-    """
-
-    def __init__(self, kernel: Kernel) -> None:
-        rows, xp = kernel.rows, kernel.xp
-        self.xp, self._space, self._mean = xp, RowSpace(kernel), kernel.mean()
-        self._is_heavy = xp.zeros(rows.n_features, dtype=xp.bool)
-        if self._space.is_delicate:
-            norms = kernel.column_norms()
-            ranked = xp.sort(norms[norms > 0], stable=False)
-            if count := ranked.shape[0]:
-                self._is_heavy = norms > _HEAVY * ranked[max(count - rows.n_rows, 0)]
-        self._heavy = xp.nonzero(self._is_heavy)[0]
-        # The column of zeros stands in if nothing varies at all.
-        parts = [xp.zeros((rows.n_rows, int(not self._space.rank)), dtype=xp.wide)]
-        if self._heavy.shape[0]:
-            kernel = Kernel(rows, kernel.is_centred, xp.astype(~self._is_heavy, xp.wide))
-            self._space = RowSpace(kernel)
-            heavy = rows.but(dtype=xp.wide).map(lambda block: xp.take(block.X, self._heavy, axis=1))
-            parts = [heavy - xp.take(self._mean, self._heavy)]
-        if xp.max(kernel.distances) > _WILD_ROW**2 * usual_square(xp, kernel.distances):
-            raise ValueError(
-                f"Row {int(xp.argmax(kernel.distances))} of X is over {_WILD_ROW:g} times as far "
-                "out as the usual row, and would drown the others: correct or drop it."
-            )
-        X = xp.concat([self._space.coordinates(), *parts], axis=1)
-        self.rows = rows.but(X=X, dtype=xp.wide, names=None)
+    rows: Rows
+    name: str
+    mean: Array
+    expand: Callable[[Array], Array]
+    contract: Callable[[Array], Array]
 
     def lift(self, theta: Array) -> Array:
         """θ for the original features."""
-        xp, end = self.xp, 1 + self._space.rank
-        slopes = self._space.lift(theta[1:end, :])
-        if self._heavy.shape[0]:
-            place = xp.maximum(xp.cumulative_sum(xp.astype(self._is_heavy, xp.int64)) - 1, 0)
-            slopes = xp.where(
-                self._is_heavy[:, None], xp.take(theta[end:, :], place, axis=0), slopes
-            )
-        return xp.concat([theta[:1, :] - xp.matmul(self._mean[None, :], slopes), slopes])
+        xp, slopes = self.rows.xp, self.expand(theta[1:, :])
+        return xp.concat([theta[:1, :] - xp.matmul(self.mean[None, :], slopes), slopes])
 
     def project(self, theta: Array) -> Array:
         """The inverse of `lift`."""
-        xp, slopes = self.xp, theta[1:, :]
+        xp, slopes = self.rows.xp, theta[1:, :]
         reduced = xp.zeros((1 + self.rows.n_features, theta.shape[1]), dtype=xp.wide)
-        reduced[0, :] = theta[0, :] + xp.matmul(self._mean, slopes)
+        reduced[0, :] = theta[0, :] + xp.matmul(self.mean, slopes)
         if xp.any(slopes != 0):
-            parts = xp.concat([self._space.project(slopes), xp.take(slopes, self._heavy, axis=0)])
-            reduced[1 : 1 + parts.shape[0], :] = parts
+            reduced[1:, :] = self.contract(slopes)
         return reduced
+
+
+def to_row_space(kernel: Kernel, is_penalised: bool) -> Reduction:
+    """Wide data, with no more features than rows."""
+    rows, xp, space = kernel.rows, kernel.xp, row_space(kernel, is_penalised)
+    if not space.rank:
+        nothing = to_basis(rows, space.name, kernel.mean(), xp.zeros((rows.n_features, 0)))
+        return nothing._replace(rows=rows.but(X=0 * kernel.root_weight, dtype=xp.wide, names=None))
+    X = xp.where(kernel.root_weight > 0, space.image() / kernel.root_weight, 0.0)
+    reduced = rows.but(X=X, dtype=xp.wide, names=None)
+    return Reduction(reduced, space.name, kernel.mean(), space.lift, space.project)
+
+
+def to_basis(rows: Rows, name: str, mean: Array, basis: Array) -> Reduction:
+    """Any rows, turned a block at a time to a V that is known."""
+    xp = rows.xp
+    if not basis.shape[1]:  # A column of zeros stands in where nothing varies.
+        basis = xp.zeros((rows.n_features, 1), dtype=xp.wide)
+    turned = rows.but(dtype=xp.wide, turn=(mean, basis), names=None)
+    return Reduction(turned, name, mean, partial(xp.matmul, basis), partial(xp.matmul, basis.T))

@@ -1,58 +1,207 @@
-"""Wide data in the coordinates of its own rows.
+"""An orthonormal basis V of the space that the rows span.
 
-With more features than rows, every least-norm or penalised solution is a combination of the rows.
-The centred, weighted rows are U S Vᵀ, so a model can be fitted on the m columns of U S and lifted
-back. V is never formed, and X is read a block of columns at a time.
+Every least-norm or penalised solution lies in that space, so a model can be fitted on the columns
+of AV, which are independent and no more than the rows, and lifted back. V is as large as X, so it
+is never stored: X is read a block of columns at a time.
 """
 
-from xpml.backend import Array
-from xpml.moments import DOUBLE_CONDITION
-from xpml.solvers.gram_root import gram_root
+import math
+from typing import Protocol
+
+from xpml.backend import Array, Namespace, namespace_of
+from xpml.data.blocks import Block
+from xpml.data.rows import Rows
+from xpml.moments import DOUBLE_CONDITION, correlations, moments
+from xpml.solvers.factored import Factored
 from xpml.solvers.kernel import Kernel
 
-_RANK_CUTOFF = 1e-13
-_LIFT_CORRECTIONS = 3
+# Ties between columns that are only rounding shift a least-norm answer by that rounding times the
+# square of the columns' ratio. These ratios keep the shift small in float64 and in float32.
+_TIER_RATIO = 1e3
+_COARSE_TIER_RATIO = 30.0
 
 
-class RowSpace:
-    """The thin SVD of a kernel's rows: `sizes` is S, falling, and `left` is U."""
+class RowSpace(Protocol):
+    """A basis V of shape (features, rank)."""
 
-    def __init__(self, kernel: Kernel) -> None:
-        xp, most = kernel.xp, kernel.largest_rank
-        self.xp, self._kernel = xp, kernel
-        values, vectors = xp.linalg.eigh(kernel.matrix)
-        values, vectors = xp.flip(values)[:most], xp.flip(vectors, axis=1)[:, :most]
-        self.is_delicate = most > 0 and not values[-1] > values[0] / DOUBLE_CONDITION
-        if self.is_delicate:
-            root = gram_root(xp, kernel.matrix, (kernel.columns, lambda b: (kernel.part(b), None)))
-            _, sizes, turned = xp.linalg.svd(root)
-            rank = min(most, int(xp.count_nonzero(sizes > _RANK_CUTOFF * sizes[0])))
-            self.sizes, self.left = sizes[:rank], turned[:rank, :].T
-        else:
-            self.sizes, self.left = xp.sqrt(values), vectors
-        # Rounding leaves weak directions with a mean, which centred rows do not have.
-        self.left = kernel.levelled(self.left)
+    name: str
+    rank: int
 
-    @property
-    def rank(self) -> int:
-        return self.sizes.shape[0]
-
-    def coordinates(self) -> Array:
-        """The rows as combinations of V's columns, (rows, rank); zeros for rows without weight."""
-        root_weight = self._kernel.root_weight
-        return self.xp.where(root_weight > 0, self.left * self.sizes / root_weight, 0.0)
+    def image(self) -> Array:
+        """AV, of shape (rows, rank)."""
 
     def project(self, slopes: Array) -> Array:
         """Vᵀ slopes: from (features, k) to (rank, k)."""
-        return self.xp.matmul(self.left.T, self._kernel.times(slopes)) / self.sizes[:, None]
 
     def lift(self, coordinates: Array) -> Array:
         """V coordinates: from (rank, k) to (features, k)."""
-        slopes = self._combined(coordinates)
-        # Combining rows cancels badly in columns of large units, but the error is easy to undo.
-        for _ in range(_LIFT_CORRECTIONS if self.is_delicate and self.rank else 0):
-            slopes = slopes + self._combined(coordinates - self.project(slopes))
-        return slopes
 
-    def _combined(self, coordinates: Array) -> Array:
-        return self._kernel.mixed(self.xp.matmul(self.left, coordinates / self.sizes[:, None]))
+
+class KernelSpace:
+    """From the eigenvectors of AAᵀ: quick, but blind to what is far weaker than the strongest."""
+
+    name = "row space"
+
+    def __init__(self, kernel: Kernel) -> None:
+        xp, self.rank = kernel.xp, kernel.largest_rank
+        self._xp, self._kernel = xp, kernel
+        values, vectors = xp.linalg.eigh(kernel.matrix)
+        self.squares = xp.flip(values)[: self.rank]
+        self._left = xp.flip(vectors, axis=1)[:, : self.rank]
+        self._sizes = xp.sqrt(self.squares)
+
+    def is_sound(self, count: int) -> bool:
+        """Whether the first `count` directions are strong enough to have kept their digits."""
+        return count > 0 and bool(self.squares[count - 1] > self.squares[0] / DOUBLE_CONDITION)
+
+    def image(self) -> Array:
+        return self._left * self._sizes
+
+    def project(self, slopes: Array) -> Array:
+        return self._xp.matmul(self._left.T, self._kernel.times(slopes)) / self._sizes[:, None]
+
+    def lift(self, coordinates: Array) -> Array:
+        """The coordinates may be those along the first few directions only."""
+        count = coordinates.shape[0]
+        mix = self._xp.matmul(self._left[:, :count], coordinates / self._sizes[:count, None])
+        return self._kernel.mixed(mix)
+
+
+class GradedSpace:
+    """Right for columns in any mix of units, and however they depend on each other.
+
+    The columns are taken in tiers of falling size. Each tier adds the directions Q that it and the
+    larger ones span, judged with each column in units of its `noise`. In E = AᵀQ, a column's
+    entries for later tiers' directions are then set to exactly 0: they are rounding, which in a
+    timestamp can outweigh a whole column of shares. V = ET is E made orthonormal.
+    """
+
+    name = "graded row space"
+
+    def __init__(self, kernel: Kernel, norms: Array, noise: Array) -> None:
+        xp = self._xp = kernel.xp
+        self._kernel = kernel
+        self._left, reach = _staircase(kernel, norms, noise)
+        self._columns, self.rank = kernel.columns.but(note=reach), self._left.shape[1]
+        self._options = {"scratch": 4 * kernel.rows.n_rows, "at_least": 2 * kernel.rows.n_rows}
+        self._turn = xp.eye(self.rank, dtype=xp.wide)
+        if self.rank:
+            self._orthonormalise()
+
+    @classmethod
+    def of(cls, kernel: Kernel, is_penalised: bool) -> "GradedSpace":
+        """For the user's own rows."""
+        rows, norms = kernel.rows, kernel.column_norms()
+        kernel.require_no_wild_row(norms)
+        columns = moments(rows.but(y=None, n_classes=0, dtype=rows.xp.wide), diagonal=True)
+        return cls(kernel, norms, columns.noise(norms, is_penalised))
+
+    def _echelon(self, block: Block) -> Array:
+        """Some rows of E."""
+        xp = self._xp
+        is_reached = xp.arange(self.rank) < block.note[:, None]
+        return xp.where(is_reached, xp.matmul(self._kernel.part(block), self._left), 0.0)
+
+    def _orthonormalise(self) -> None:
+        """Shifted Cholesky QR (Fukaya et al., 2020), which unlike Householder's keeps E's zeros."""
+        xp, identity = self._xp, self._turn
+
+        def gram(block: Block) -> Array:
+            V = self._echelon(block)
+            V = V if self._turn is identity else xp.matmul(V, self._turn)
+            return xp.matmul(V.T, V)
+
+        for _ in range(4):  # Each round gains a factor of a million or more.
+            scale, correlation = correlations(xp, self._columns.sum(gram, **self._options))
+            shift = 8 * self.rank * xp.eps(xp.wide)
+            triangle = xp.linalg.cholesky(correlation + shift * identity)
+            inverse = xp.tril(xp.invert_triangle(triangle))
+            self._turn = xp.matmul(self._turn, inverse.T / scale[:, None])
+            if xp.max(xp.sum(inverse * inverse, axis=0)) < 100:
+                return
+
+    def image(self) -> Array:
+        xp, part = self._xp, self._kernel.part
+        product = self._columns.sum(
+            lambda block: xp.matmul(part(block).T, self._echelon(block)), **self._options
+        )
+        return xp.matmul(product, self._turn)
+
+    def project(self, slopes: Array) -> Array:
+        xp = self._xp
+
+        def along(block: Block) -> Array:
+            its_slopes = slopes[block.start : block.start + block.X.shape[0], :]
+            return xp.matmul(self._echelon(block).T, its_slopes)
+
+        return xp.matmul(self._turn.T, self._columns.sum(along, **self._options))
+
+    def lift(self, coordinates: Array) -> Array:
+        xp, mix = self._xp, self._xp.matmul(self._turn, coordinates)
+        return self._columns.map(
+            lambda block: xp.matmul(self._echelon(block), mix), **self._options
+        )
+
+
+def _staircase(kernel: Kernel, norms: Array, noise: Array) -> tuple[Array, Array]:
+    """Q, of shape (rows, rank), and how many of its directions each column reaches."""
+    xp, m = kernel.xp, kernel.rows.n_rows
+    varies = norms > noise
+    ratio = _COARSE_TIER_RATIO if xp.any(varies & (noise > 1e-9 * norms)) else _TIER_RATIO
+    tiers = xp.where(varies, xp.floor(xp.log(xp.max(norms) / norms) / math.log(ratio)), -1.0)
+    left, root = xp.zeros((m, 0), dtype=xp.wide), xp.zeros((0, m), dtype=xp.wide)
+    reach, count, size = xp.zeros(norms.shape[0], dtype=xp.int64), 0, max(4 * m, 1024)
+    for tier in sorted(xp.floats(xp.unique_values(tiers[varies]))):
+        numbers = xp.nonzero(tiers == tier)[0]
+        if left.shape[1] < kernel.largest_rank:
+            count += numbers.shape[0]
+            for start in range(0, numbers.shape[0], size):
+                some = numbers[start : min(start + size, numbers.shape[0])]
+                scaled = kernel.part(kernel.columns.take(some)) / xp.take(noise, some)[:, None]
+                root = xp.concat([root, scaled])
+                root = xp.qr_triangle(root) if root.shape[0] > m else root
+            _, sizes, spanned = xp.linalg.svd(root, full_matrices=False)
+            rank = min(_above_noise(xp, sizes, count / m), kernel.largest_rank)
+            left = _widened(xp, left, spanned[: max(rank, left.shape[1]), :].T)
+        reach = xp.where(tiers == tier, left.shape[1], reach)
+    return left, reach
+
+
+def _above_noise(xp: Namespace, sizes: Array, columns_per_row: float = 1.0) -> int:
+    """The rank, from the singular values of columns in units of their noise, which adds up."""
+    return int(xp.count_nonzero(sizes > max(columns_per_row, 1) ** 0.5))
+
+
+def _widened(xp: Namespace, narrow: Array, wide: Array) -> Array:
+    """An orthonormal basis of the span of `wide` that starts with the columns of `narrow`."""
+    if not narrow.shape[1]:
+        return wide
+    return xp.matmul(wide, xp.linalg.qr(xp.matmul(wide.T, narrow), mode="complete")[0])
+
+
+def row_space(kernel: Kernel, is_penalised: bool) -> RowSpace:
+    """The quick basis where it is sound, and otherwise the graded one."""
+    space = KernelSpace(kernel)
+    return space if space.is_sound(space.rank) else GradedSpace.of(kernel, is_penalised)
+
+
+def rank_of(summary: Factored, is_penalised: bool) -> int:
+    """The rank of the features behind a square root."""
+    xp, (root, _, noise) = namespace_of(summary.mean), _with_noise(summary, is_penalised)
+    return _above_noise(xp, xp.linalg.svdvals(root / noise), root.shape[1] / root.shape[0])
+
+
+def row_basis(summary: Factored, is_penalised: bool) -> Array:
+    """V for the features behind a square root. If they are independent, it just selects them."""
+    xp, (root, norms, noise) = namespace_of(summary.mean), _with_noise(summary, is_penalised)
+    varying = xp.nonzero(norms > noise)[0]
+    if varying.shape[0] <= root.shape[0] and rank_of(summary, is_penalised) == varying.shape[0]:
+        return xp.astype(xp.arange(norms.shape[0])[:, None] == varying, xp.wide)
+    space = GradedSpace(Kernel(Rows(xp, root, xp.wide), centre=False), norms, noise)
+    return space.lift(xp.eye(space.rank, dtype=xp.wide))
+
+
+def _with_noise(summary: Factored, is_penalised: bool) -> tuple[Array, Array, Array]:
+    xp, columns = namespace_of(summary.mean), summary.diagonal()
+    root, norms = summary.padded_root()[:, : columns.squares.shape[0]], xp.sqrt(columns.squares)
+    return root, norms, columns.noise(norms, is_penalised)

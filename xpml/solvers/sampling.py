@@ -25,10 +25,10 @@ _AFFORDABLE = 180
 class Form(Enum):
     """How much of the Hessian is kept."""
 
-    JOINT = "one matrix over all softmax classes"
-    EACH = "a matrix for each output"
-    SHARED = "one matrix, scaled by each output's mean curvature"
-    DIAGONAL = "the diagonal on centred columns"
+    JOINT = "joint Hessian"  # One matrix over all softmax classes.
+    EACH = "Hessian per output"
+    SHARED = "shared Hessian"  # One matrix, scaled by each output's mean curvature.
+    DIAGONAL = "diagonal Hessian"  # On centred columns.
 
 
 def sample_size(rows: Rows, form: Form) -> int:
@@ -123,10 +123,17 @@ class Sampler:
             diagonal = self.exact_sums(theta, 2)
         elif diagonal is None:  # A column too rare to show in a probe makes its rows certain.
             count = max(_PROBE_ROWS, min(16 * rows.n_features, rows.n_rows // 32))
-            found = xp.sum(rows.map_sample(partial(self._probed, theta), count), axis=0)
-            diagonal = found[1:, :] * (rows.total_weight / found[0, :])
+            diagonal = self.probed_diagonal(theta, count)
         slopes = 0.75 / rows.n_features / (diagonal[1:, :] + self.objective.l2)
         return xp.concat([0.25 / diagonal[:1, :], slopes])
+
+    def probed_diagonal(self, theta: Array, count: int) -> Array:
+        """Σ w c x² for each column of [1, X] and each output, estimated from so many rows."""
+        rows = self.rows
+        if count >= rows.n_rows:
+            return self.exact_sums(theta, 2)
+        found = self.xp.sum(rows.map_sample(partial(self._probed, theta), count), axis=0)
+        return found[1:, :] * (rows.total_weight / found[0, :])
 
     def _probed(self, theta: Array, block: Block) -> Array:
         """A block's weight, above its part of the diagonal; as one entry of a stack."""

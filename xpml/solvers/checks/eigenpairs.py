@@ -1,0 +1,27 @@
+"""The check of principal axes: each must be an eigenvector on its own scale, not the largest's."""
+
+from xpml.backend import Array, namespace_of
+from xpml.moments import Moments
+
+# An eigenvalue at least this many roundings of the largest is right to four digits.
+_SAFE_ROUNDINGS = 3e4
+_DOUBLE_TOL, _SINGLE_TOL = 1e-6, 1e-3  # Of a residual, by the float of the products.
+
+
+def is_proven(squares: Array, eps: float) -> bool:
+    """Whether the falling eigenvalues of a scatter of this precision are too even to be wrong."""
+    return bool(squares[-1] > _SAFE_ROUNDINGS * max(eps, 1e-11) * squares[0])
+
+
+def are_eigenpairs(vectors: Array, squares: Array, images: Array, columns: Moments) -> bool:
+    """Whether `images`, the scatter times each row of `vectors`, is that row times its square.
+
+    A column larger than the axis magnifies any error in proportion, so its entry of the residual is
+    measured on its own scale. Columns that cancel along an axis leave their noise in it.
+    """
+    xp = namespace_of(vectors)
+    tol = _DOUBLE_TOL if columns.eps == xp.eps(xp.wide) else _SINGLE_TOL
+    norms, sizes = xp.sqrt(columns.squares), xp.sqrt(squares)[:, None]
+    noise = 10 * xp.matmul(xp.abs(vectors), columns.noise(norms, is_penalised=True)[:, None])
+    allowed = (tol * sizes + noise) * xp.maximum(norms, sizes)
+    return bool(xp.all(xp.abs(images - vectors * squares[:, None]) <= allowed))

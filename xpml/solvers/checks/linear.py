@@ -1,0 +1,216 @@
+"""The check of a linear or logistic fit.
+
+Moving one coefficient, with the intercept following it, would gain gⱼ² / 2Hⱼⱼ. At the optimum that
+is negligible for every column, whatever its units. The result must also survive being stored as
+floats: X @ coef_ + intercept_ can cancel most of its digits.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from xpml.backend import Array
+from xpml.columns import impression
+from xpml.data.arrays import is_single
+from xpml.data.rows import Rows
+from xpml.moments import Moments, centred_targets
+from xpml.objectives.linear_model import LinearObjective
+from xpml.objectives.losses import SQUARED
+from xpml.solvers.monitor import Monitor
+from xpml.solvers.sampling import Sampler
+
+#: The relative gap in cost that a fit aims for, unless it is stochastic or the user says otherwise.
+USUAL_TOL = 1e-8
+# The rounding of a logit, as a share of the targets' deviation or of 1, that each float may have.
+_SINGLE_BLUR = 1e-4
+_DOUBLE_BLUR = 1e-2
+# Directions that are only float32's rounding are left out of an unpenalised fit, and are at most
+# 1e-3 of a column. They leave the square of that as a gain.
+_SINGLE_TOL = 1e-6
+_EXACT_FIT = 1e-4  # A cost below this share of the targets' variance counts as that much.
+_NO_BETTER = (
+    "The solver ended with a higher cost than it began with, so the model is its starting point: "
+    "use solver='auto', or learning_rate='auto'."
+)
+
+
+class Measures(NamedTuple):
+    """The cost at θ, and m times its derivatives with the columns taken about `centre`."""
+
+    costs: Array  # One for each independent output.
+    gradient: Array  # (1 + features, outputs)
+    curvature: Array  # The Hessian's diagonal, in the same shape.
+    centre: Array
+
+
+class Proposal(NamedTuple):
+    """A route's θ, of shape (1 + features, outputs), and the route's name.
+
+    A route that has just run the objective on the user's own rows at θ passes on what it found,
+    as the costs and the gradient or as `Measures`, which spares the check its pass.
+    """
+
+    theta: Array
+    method: str
+    measured: Measures | tuple[Array, Array] | None = None
+
+
+class Verdict(NamedTuple):
+    """What is wrong with a result, if anything; and whether float32 would spoil it."""
+
+    objection: str | None
+    needs_float64: bool
+
+
+#: From the best θ so far to a better one. A route sets `monitor.is_settled` by its own forecast.
+Route = Callable[[Array], Proposal]
+
+
+class Fit(NamedTuple):
+    """The result to keep."""
+
+    theta: Array
+    method: str
+    needs_float64: bool
+
+
+def decided(
+    objective: LinearObjective, start: Array, routes: Iterable[Route], monitor: Monitor
+) -> Fit:
+    """The first proposal that passes; or else the best of them and the start, with a complaint."""
+    xp, best, lowest = objective.rows.xp, start, None
+    for route in routes:
+        monitor.is_settled, monitor.complaint = False, None
+        proposal = route(best)
+        objection = None
+        if monitor.is_settled:
+            objection, needs_float64 = check(objective, proposal, monitor.tol)
+            if objection is None:
+                monitor.conclude()
+                return Fit(proposal.theta, proposal.method, needs_float64)
+        lowest = _costs(objective, start) if lowest is None else lowest
+        costs = (
+            _costs(objective, proposal.theta)
+            if objection or not proposal.measured
+            else proposal.measured[0]
+        )
+        is_no_worse = costs <= lowest * (1 + 100 * xp.eps(objective.rows.dtype))
+        best, lowest = (
+            xp.where(is_no_worse, proposal.theta, best),
+            xp.where(is_no_worse, costs, lowest),
+        )
+        if monitor.is_hopeless or not monitor.allows_step():
+            break
+    if not xp.any(is_no_worse) and xp.all(best == start):
+        objection = _NO_BETTER
+    monitor.conclude(objection)
+    is_single_fit = objective.rows.dtype != xp.wide
+    kept = proposal if xp.all(is_no_worse) else Proposal(best, proposal.method)
+    return Fit(best, kept.method, is_single_fit and check(objective, kept, 1.0).needs_float64)
+
+
+def _costs(objective: LinearObjective, theta: Array) -> Array:
+    """In float64. Without slopes, that takes no pass over X."""
+    rows, xp = objective.rows, objective.rows.xp
+    if xp.any(theta[1:, :] != 0):
+        return replace(objective, rows=rows.but(dtype=xp.wide))(theta)[0]
+    blank = rows.but(y=rows.y if rows.y.ndim == 2 else rows.y[:, None]).targets()
+    blank = blank.but(y=rows.y, n_classes=rows.n_classes)
+    zeros = xp.zeros((blank.n_features, theta.shape[1]), dtype=xp.wide)
+    return replace(objective, rows=blank)(xp.concat([theta[:1, :], zeros]))[0]
+
+
+def check(
+    objective: LinearObjective, proposal: Proposal, tol: float, unit: Array | None = None
+) -> Verdict:
+    """Judge a proposal by the user's own rows. `unit` is that of `target_unit`, if it is known."""
+    rows, xp, (theta, _, measured) = objective.rows, objective.rows.xp, proposal
+    if not xp.all_finite(theta):
+        rows.locate_missing()
+        return Verdict("The fit overflowed: rescale the largest columns of X.", True)
+    if unit is None:
+        unit = target_unit(rows) if objective.loss is SQUARED else 1.0
+    if isinstance(measured, Measures):
+        return _judged(objective, theta, measured, unit, tol)
+
+    centre = impression(rows.but(y=None, n_classes=0, y_shift=None)).median * objective.intercept
+    costs, gradient = measured or objective(theta)
+    gradient = rows.total_weight * xp.concat(
+        [gradient[:1, :], gradient[1:, :] - centre[:, None] * gradient[0, :]]
+    )
+    # A column's scale need only be rough, unless it is about to fail the fit.
+    for is_exact in (False, True):
+        curvature = _curvature(objective, theta, centre, is_exact)
+        verdict = _judged(objective, theta, Measures(costs, gradient, curvature, centre), unit, tol)
+        if verdict.objection is None:
+            break
+    if rows.dtype != xp.wide and (verdict.objection or verdict.needs_float64):
+        in_float64 = replace(objective, rows=rows.but(dtype=xp.wide))
+        return check(in_float64, proposal._replace(measured=None), tol, unit)
+    return verdict
+
+
+def proven(rows: Rows, theta: Array, columns: Moments, unit: Array | None = None) -> Verdict:
+    """The verdict on least squares from well-conditioned moments, which bound its error."""
+    xp, n = rows.xp, rows.n_features
+    if rows.dtype == xp.wide:
+        return Verdict(None, False)
+    size = _logit_size(rows, theta, columns.mean[:n], columns.squares[:, None] / columns.weight)
+    unit = target_unit(rows) if unit is None else unit
+    return Verdict(None, bool(xp.any(xp.eps(xp.float32) ** 2 * size > _SINGLE_BLUR**2 * unit)))
+
+
+def _judged(
+    objective: LinearObjective, theta: Array, measures: Measures, unit: Array | float, tol: float
+) -> Verdict:
+    rows, xp, (costs, gradient, curvature, centre) = objective.rows, objective.rows.xp, measures
+    m, eps, curvature = rows.total_weight, xp.eps(rows.dtype), xp.maximum(curvature, 1e-300)
+    size = _logit_size(rows, theta, centre, curvature[1:, :] / curvature[0, :])
+    if objective.loss is SQUARED:
+        costs = costs + _EXACT_FIT * unit
+    tol = max(tol, 1e4 * eps**2, _SINGLE_TOL * (is_single(rows.X) and not objective.l2))
+    allowed = 2 * tol * m * costs + (8 * eps) ** 2 * size * curvature[0, :]
+    # A constant column has no curvature, and what is left of its gradient is rounding.
+    rounding = (16 * xp.eps(xp.wide) * centre[:, None]) ** 2 / tol * curvature[0, :]
+    curvature = xp.concat([curvature[:1, :], curvature[1:, :] + rounding])
+    excess = gradient / curvature * gradient / (allowed + 1e-300)
+    worst, blur = xp.floats(xp.stack([xp.max(excess), xp.max(size / unit)]))
+    needs_float64 = not xp.eps(xp.float32) ** 2 * blur <= _SINGLE_BLUR**2
+    objection = None
+    if not xp.eps(xp.wide) ** 2 * blur <= _DOUBLE_BLUR**2:
+        objection = (
+            "The fit's terms cancel in more digits than a float has, so its predictions are rough: "
+            "subtract an offset from columns that are far from 0, or drop nearly equal ones."
+        )
+    elif not worst <= 1:
+        j = int(xp.argmax(xp.max(excess, axis=1))) - 1
+        name = f"column {j if rows.names is None else rows.names[j]!r}" if j >= 0 else "θ₀"
+        objection = (
+            f"The fit stopped short of its optimum: the cost still falls along {name}. Look there "
+            "for wild values or for nearly equal columns, or raise l2."
+        )
+    return Verdict(objection, needs_float64)
+
+
+def _curvature(objective: LinearObjective, theta: Array, centre: Array, is_exact: bool) -> Array:
+    rows, xp = objective.rows, objective.rows.xp
+    centre = xp.cast(xp.cast(centre, rows.dtype), xp.wide) if is_single(rows.X) else centre
+    moved = xp.concat([theta[:1, :] + xp.matmul(centre[None, :], theta[1:, :]), theta[1:, :]])
+    # In float64, where the squares of any float32 fit.
+    sampler = Sampler(replace(objective, rows=rows.but(shift=centre, dtype=xp.wide)))
+    sums = sampler.exact_sums(moved, 2) if is_exact else sampler.probed_diagonal(moved, 512)
+    return xp.concat([sums[:1, :], sums[1:, :] + objective.l2])
+
+
+def _logit_size(rows: Rows, theta: Array, centre: Array, variance: Array) -> Array:
+    """For each output, the mean sum of the squared terms that a logit is added up from."""
+    squares = theta * theta
+    return squares[0, :] + rows.xp.sum(squares[1:, :] * (variance + centre[:, None] ** 2), axis=0)
+
+
+def target_unit(rows: Rows) -> Array:
+    """Each target's variance, beside which errors in its predictions are judged."""
+    centred, level = centred_targets(rows)
+    # A constant target is as well predicted as its float allows.
+    floor = (rows.xp.eps(rows.xp.wide) / _DOUBLE_BLUR * 8 * level) ** 2 + 1e-300
+    return centred.targets().mean(2) + floor
