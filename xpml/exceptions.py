@@ -18,6 +18,10 @@ class DivergenceError(ArithmeticError):
     """The cost blew up instead of falling."""
 
 
+class TooLargeError(ValueError):
+    """Finite values overflowed the float in use."""
+
+
 class ConvergenceWarning(UserWarning):
     """A fit stopped short of its optimum, or has none."""
 

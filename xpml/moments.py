@@ -56,16 +56,16 @@ class Moments:
         """Each feature's sum of squared deviations."""
         return _diagonal(namespace_of(self.mean), self.scatter)
 
-    def noise(self, norms: Array, is_penalised: bool) -> Array:
+    def noise(self, norms: Array, as_exact: bool) -> Array:
         """For columns of these lengths, the length of a change to each that is only rounding.
 
-        A direction that is no longer than that is not in the data. A penalty tames those that
-        float32 storage makes, but no float could hold the coefficients for float64's.
+        A direction that is no longer than that is not in the data. `as_exact` keeps those that
+        float32 storage has made, which a penalty tames; no float could hold those of float64.
         """
         xp, n = namespace_of(self.mean), self.rounding.shape[0]
         stored = xp.sqrt(norms * norms + self.weight * self.mean[:n] ** 2)
         noise = xp.maximum(_RANK_CUTOFF * norms, 2 * xp.eps(xp.wide) * stored) + 1e-150
-        if is_penalised:
+        if as_exact:
             return noise
         return xp.maximum(noise, xp.minimum(self.rounding * self.weight**0.5, 1e-3 * norms))
 

@@ -25,6 +25,7 @@ def _settings(draw, penalties):
 
 def _assert_unbeaten(case, model, problem, rivals):
     """The cost is that of the best rival, to within the solver's `tol` and the float's rounding."""
+    assert model.fit_intercept or not theta_of(model)[0].any()
     theta = problem.centred(theta_of(model))
     costs, constant = problem.costs(theta), problem.costs(problem.constant())
     least = np.min([costs, *map(problem.costs, rivals)], axis=0)
@@ -71,7 +72,9 @@ def linear(draw):
         _assert_predicts_by_its_coefficients(case, model.predict, problem, theta, spread)
     if model.rank_ is not None and not model.l2:
         _assert_shortest(case, problem, theta, rivals)
-    if draw.rng.random() < 0.2 and model.solver == "auto":
+    # Without a penalty, a direction as weak as float32's rounding may be kept or left out.
+    is_defined = model.l2 or case.xp.width == np.float64
+    if draw.rng.random() < 0.2 and model.solver == "auto" and is_defined:
         _assert_same_in_other_units_and_order(case, model, Y, problem)
 
 

@@ -16,6 +16,7 @@ from xpml.backend.random import scattered_indices
 from xpml.data.arrays import require_destination, require_finite, stored_size
 from xpml.data.blocks import Block, merged
 from xpml.data.dataset import Dataset
+from xpml.exceptions import TooLargeError
 
 # Consecutive blocks are handed to a thread as one run, to spare the hand-overs.
 _RUNS = 32
@@ -236,7 +237,7 @@ class Rows(Dataset):
         """Raise an error that locates the cause if `witness`, computed from X, is not finite."""
         if not self.xp.all_finite(witness):
             self.locate_missing()
-            raise ValueError(
+            raise TooLargeError(
                 "X has values so large that the computation overflows: rescale those columns."
             )
 

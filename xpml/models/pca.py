@@ -174,7 +174,7 @@ class PCA(Transformer):
 def _is_real(axes: Axes) -> Array:
     """Whether each axis has more variance than the rounding of the columns that make it up."""
     xp, columns = namespace_of(axes.squares), axes.columns
-    noise = 8 * columns.noise(xp.sqrt(columns.squares), is_penalised=False)
+    noise = 8 * columns.noise(xp.sqrt(columns.squares), as_exact=False)
     return axes.squares > xp.matmul(axes.vectors**2, noise * noise)
 
 

@@ -20,6 +20,7 @@ from xpml.solvers.hessian import least_curvature, usual_square
 from xpml.solvers.lbfgs import PROOF_SLACK, STALLED_STEPS
 from xpml.solvers.least_squares import MOST_FEATURES_RESCUED, by_qr, least_squares
 from xpml.solvers.monitor import Monitor
+from xpml.solvers.row_space import row_basis
 
 _HEAVY = 1e6  # Of a column's variance to the usual one. Its coefficient is nothing beside theirs.
 _MOST_HEAVY = 64  # Each takes two vectors as long as θ.
@@ -95,7 +96,8 @@ class _Search:
         heaviest = xp.argsort(-xp.take(self.squares, heavy))[: min(_MOST_HEAVY, heavy.shape[0])]
         choice = xp.astype(xp.arange(n)[:, None] == xp.take(heavy, heaviest), xp.wide)
         summary = factored(summarise(self.features.but(turn=(0 * self.mean, choice))))
-        root = by_qr(xp, summary if intercept else summary.about_origin(), self.l2).inverse_root
+        summary = summary if intercept else summary.about_origin()
+        root = by_qr(xp, summary, self.l2, row_basis(summary, as_exact=True)).inverse_root
         self.squares = self.squares * (1 - xp.sum(choice, axis=1))
         return xp.matmul(choice, root)
 

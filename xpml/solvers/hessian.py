@@ -83,10 +83,13 @@ class Hessians:
         """Restore the curvature of any column that the sample has largely missed."""
         xp, found = self.xp, self.xp.linalg.diagonal(hessian)
         if not self.objective.intercept:
-            diagonal = xp.where(
-                xp.arange(found.shape[0]) % self._penalty.shape[0] > 0, diagonal, 0.0
-            )
+            diagonal = diagonal * self._is_slope(diagonal)
         return hessian + xp.diag(xp.where(2 * found < diagonal, diagonal - found, 0.0))
+
+    def _is_slope(self, like: Array) -> Array:
+        """0 for each θ₀ and 1 for the rest, in the order of a Hessian's rows."""
+        places = self.xp.arange(like.shape[0]) % self._penalty.shape[0]
+        return self.xp.astype(places > 0, like.dtype)
 
     def _invert(self, hessian: Array) -> tuple[Array, float]:
         """W with WᵀW the inverse of hessian / m, and the largest variance inflation of a column."""
@@ -106,6 +109,8 @@ class Hessians:
         inflation = (
             float(xp.max(xp.sum(root * root, axis=0))) if damping == self._damping else math.inf
         )
+        if not self.objective.intercept:  # No move may touch a θ₀ that is absent.
+            unscale = unscale * self._is_slope(unscale)
         return root * (unscale * self.rows.total_weight**0.5), inflation
 
     def _diagonal(self, theta: Array) -> Coordinates:

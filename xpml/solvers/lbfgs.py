@@ -194,7 +194,7 @@ class LBFGS:
             if search.length or not self._is_open[i]:
                 self._promised[i] = math.inf
                 continue
-            self._promised[i] = min(self._promised[i], -slopes[i])
+            self._promised[i] = min(self._promised[i], abs(slopes[i]))
             if self._memory or not self._is_fresh:
                 must_restart = True
                 continue

@@ -5,10 +5,12 @@ root of the scatter and refined on its residuals. Of several solutions, that wit
 the user's units is returned.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from xpml.backend import Array, Namespace, namespace_of
+from xpml.backend import Array, DType, Namespace, namespace_of
+from xpml.data.arrays import is_single
 from xpml.data.rows import Rows
 from xpml.moments import DOUBLE_CONDITION, Moments, centred_targets, correlations, moments
 from xpml.objectives.linear_model import LinearObjective
@@ -22,7 +24,7 @@ from xpml.solvers.row_space import row_basis
 #: Where a method for very many columns fails, up to so many are squared after all: in a minute.
 MOST_FEATURES_RESCUED = 4096
 _SMALL_BYTES = 1 << 21
-_NORMAL = "normal equations"
+_NORMAL, _DUAL = "normal equations", "dual normal equations"
 
 Summary = Moments | Factored
 
@@ -37,59 +39,87 @@ class Solution(NamedTuple):
     inverse_root: Array | None = None
 
 
+def readings(objective: LinearObjective) -> list[bool]:
+    """Whether to take X's values as exact: at first only if that makes no difference to λ.
+
+    A direction that is only float32's rounding is left out, so that a and a + 7 share their weight.
+    But that can cost the fit a small, exact column, which the check then finds.
+    """
+    return [False, True] if is_single(objective.rows.X) and not objective.l2 else [True]
+
+
 def least_squares(objective: LinearObjective) -> tuple[Solution, Verdict, Summary | None]:
     """Minimise ‖Xθ − y‖² + λ‖θ'‖². The summary is `None` if it would be as large as big X."""
-    rows, xp = objective.rows, objective.rows.xp
-    if rows.is_wide and rows.n_features > rows.n_rows:
-        return *_in_row_space(objective), summarise(rows) if is_worth_keeping(rows) else None
-    solution, summary = _in_feature_space(objective)
-    if isinstance(summary, Moments) and solution.method.startswith(_NORMAL):
-        return solution, proven(rows, solution.theta, summary), summary
-    verdict = check(objective, Proposal(solution.theta, solution.method), USUAL_TOL)
-    if verdict.objection and rows.dtype != xp.wide:
-        in_float64 = replace(objective, rows=rows.but(dtype=xp.wide))
-        solution, summary = _in_feature_space(in_float64)
+    rows, summary = objective.rows, None
+    is_wide = rows.is_wide and rows.n_features > rows.n_rows
+    if is_wide and is_worth_keeping(rows):
+        summary = summarise(rows)
+    for as_exact, dtype in _attempts(objective):
+        attempt = objective if dtype == rows.dtype else replace(objective, rows=rows.but(dtype=dtype))
+        if is_wide:
+            solution = _in_row_space(attempt, as_exact)
+            if solution.method == _DUAL and rows.dtype == rows.xp.wide:
+                return solution, Verdict(None, False), summary
+        else:
+            solution, summary = _in_feature_space(attempt, as_exact)
+            if isinstance(summary, Moments) and solution.method.startswith(_NORMAL):
+                return solution, proven(rows, solution.theta, summary), summary
         verdict = check(objective, Proposal(solution.theta, solution.method), USUAL_TOL)
+        if verdict.objection is None:
+            break
     return solution, verdict, summary
+
+
+def _attempts(objective: LinearObjective) -> Iterator[tuple[bool, DType]]:
+    rows, (first, *others) = objective.rows, readings(objective)
+    yield first, rows.dtype
+    if others or rows.dtype != rows.xp.wide:
+        yield True, rows.xp.wide
 
 
 def from_summary(summary: Summary, objective: LinearObjective) -> tuple[Solution, Verdict]:
     """The same for rows that are gone, of which the objective has the last batch."""
     rows, xp, n, l2 = objective.rows, objective.rows.xp, objective.rows.n_features, objective.l2
-    solution = _solve(summary, l2, objective.intercept)
+    solution = _solve(summary, l2, objective.intercept, l2 > 0)
     if solution.method == _NORMAL and rows.dtype == xp.wide:
         return solution, Verdict(None, False)
-    summary, columns = factored(summary), summary.diagonal()
+    rooted, columns = factored(summary), summary.diagonal()
     # A batch may show little of the targets' variance, but the part that X explains is known.
-    unit = xp.maximum(target_unit(rows), xp.sum(summary.root[:, n:] ** 2, axis=0) / summary.weight)
-    verdict = proven(rows, solution.theta, columns, unit)
-    if solution.method == _NORMAL:
-        return solution, verdict
-    # A square root has the same gradients as the rows that it stands for.
+    unit = xp.maximum(target_unit(rows), xp.sum(rooted.root[:, n:] ** 2, axis=0) / rooted.weight)
+    objection = None
+    if solution.method != _NORMAL and _objection(rooted, objective, solution, unit):
+        solution = _solve(summary, l2, objective.intercept, True)
+        objection = _objection(rooted, objective, solution, unit)
+    return solution, proven(rows, solution.theta, columns, unit)._replace(objection=objection)
+
+
+def _objection(
+    summary: Factored, objective: LinearObjective, solution: Solution, unit: Array
+) -> str | None:
+    """The check on a square root, which has the same gradients as the rows that it stands for."""
+    xp, n = summary.xp, objective.rows.n_features
     root = (summary if objective.intercept else summary.about_origin()).padded_root()
     share = root.shape[0] / summary.weight
-    root, norms = root * share**0.5, xp.sqrt(columns.squares)
-    stand_in = Rows(xp, root[:, :n], xp.wide, rows.names, y=root[:, n:])
+    root = root * share**0.5
+    rows = Rows(xp, root[:, :n], xp.wide, objective.rows.names, y=root[:, n:])
     slopes = xp.concat([0 * solution.theta[:1, :], solution.theta[1:, :]])
-    dropped = xp.max(xp.minimum(columns.noise(norms, l2 > 0) / norms, 1e-3) * xp.sign(norms))
-    tol = max(USUAL_TOL, float(dropped) ** 2)
-    found = check(
-        LinearObjective(stand_in, SQUARED, l2 * share, False), Proposal(slopes, ""), tol, unit
-    )
-    return solution, Verdict(found.objection, found.needs_float64 or verdict.needs_float64)
+    stand_in = LinearObjective(rows, SQUARED, objective.l2 * share, intercept=False)
+    # The part of y that X cannot explain is not in the root, so the variance stands in for it.
+    tol = USUAL_TOL * 1e4
+    return check(stand_in, Proposal(slopes, solution.method), tol, unit).objection
 
 
-def _in_feature_space(objective: LinearObjective) -> tuple[Solution, Summary]:
+def _in_feature_space(objective: LinearObjective, as_exact: bool) -> tuple[Solution, Summary]:
     rows, l2, intercept = objective.rows, objective.l2, objective.intercept
     first = None if rows.is_wide else moments(rows)
     if first and first.is_conditioned(min(_goal(rows) / first.eps, DOUBLE_CONDITION)):
-        solution = _solve(first, l2, intercept)
+        solution = _solve(first, l2, intercept, as_exact)
         # An intercept that is a small difference of large means has lost digits all the same.
         level, intercepts = first.mean[rows.n_features :], solution.theta[0, :]
         if rows.nbytes > _SMALL_BYTES or rows.xp.all(abs(level) <= 10 * abs(intercepts)):
             return solution, first
     summary = summarise(rows, first)
-    return _refined(_solve(summary, l2, intercept), summary, objective), summary
+    return _refined(_solve(summary, l2, intercept, as_exact), summary, objective), summary
 
 
 def _goal(rows: Rows) -> float:
@@ -97,7 +127,7 @@ def _goal(rows: Rows) -> float:
     return 2e-5 if rows.dtype != rows.xp.wide else 1e-13 if rows.nbytes > _SMALL_BYTES else 2e-14
 
 
-def _solve(summary: Summary, l2: float, intercept: bool) -> Solution:
+def _solve(summary: Summary, l2: float, intercept: bool, as_exact: bool) -> Solution:
     xp, n = namespace_of(summary.mean), summary.rounding.shape[0]
     if not intercept:
         summary = factored(summary).about_origin()
@@ -108,7 +138,7 @@ def _solve(summary: Summary, l2: float, intercept: bool) -> Solution:
         slopes = _by_normal_equations(xp, summary, l2, summary.scatter[:, n:])
         solution = Solution(slopes, int(xp.count_nonzero(summary.squares)), _NORMAL)
     else:
-        solution = by_qr(xp, summary, l2)
+        solution = by_qr(xp, summary, l2, row_basis(summary, as_exact))
     intercepts = summary.mean[n:] - xp.matmul(summary.mean[:n], solution.theta)
     return Solution(xp.concat([intercepts[None, :], solution.theta]), *solution[1:])
 
@@ -122,9 +152,8 @@ def _by_normal_equations(xp: Namespace, summary: Moments, l2: float, values: Arr
     return unscale * xp.linalg.solve(system, unscale * values)
 
 
-def by_qr(xp: Namespace, summary: Factored, l2: float, basis: Array | None = None) -> Solution:
+def by_qr(xp: Namespace, summary: Factored, l2: float, basis: Array) -> Solution:
     """The slopes alone, from a QR decomposition of the root within the `basis` of its rows."""
-    basis = row_basis(summary, l2 > 0) if basis is None else basis
     root, (n, rank) = summary.padded_root(), basis.shape
     stack = xp.concat([xp.matmul(root[:, :n], basis), root[:, n:]], axis=1)
     if l2 and rank:
@@ -139,7 +168,7 @@ def by_qr(xp: Namespace, summary: Factored, l2: float, basis: Array | None = Non
     return Solution(slopes, rank, "QR", basis)
 
 
-def _in_row_space(objective: LinearObjective) -> tuple[Solution, Verdict]:
+def _in_row_space(objective: LinearObjective, as_exact: bool) -> Solution:
     rows, xp, l2 = objective.rows, objective.rows.xp, objective.l2
     kernel = Kernel(rows, centre=objective.intercept)
     # Filling in the direction that centring took out changes no solution.
@@ -153,14 +182,10 @@ def _in_row_space(objective: LinearObjective) -> tuple[Solution, Verdict]:
             xp.linalg.solve(system + l2 * identity, (y - level) * kernel.root_weight)
         )
         theta = xp.concat([level - xp.matmul(kernel.mean()[None, :], slopes), slopes])
-        solution = Solution(theta, kernel.largest_rank, f"row space, {_NORMAL}")
-        if rows.dtype == xp.wide:
-            return solution, Verdict(None, False)
-    else:
-        space = to_row_space(kernel, l2 > 0)
-        inner, _ = _in_feature_space(replace(objective, rows=space.rows))
-        solution = Solution(space.lift(inner.theta), inner.rank, f"{space.name}, {inner.method}")
-    return solution, check(objective, Proposal(solution.theta, solution.method), USUAL_TOL)
+        return Solution(theta, kernel.largest_rank, _DUAL)
+    space = to_row_space(kernel, as_exact)
+    inner, _ = _in_feature_space(replace(objective, rows=space.rows), as_exact)
+    return Solution(space.lift(inner.theta), inner.rank, f"{space.name}, {inner.method}")
 
 
 def _refined(solution: Solution, summary: Summary, cost: LinearObjective) -> Solution:

@@ -13,6 +13,7 @@ from xpml.backend import Array
 from xpml.columns import impression
 from xpml.data.blocks import Block
 from xpml.data.rows import Rows
+from xpml.exceptions import TooLargeError
 from xpml.moments import centred_targets
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
 from xpml.objectives.losses import SQUARED
@@ -21,7 +22,7 @@ from xpml.solvers.curvature import Curvature
 from xpml.solvers.factored import Factored, factored, summarise
 from xpml.solvers.graded import graded_svd
 from xpml.solvers.kernel import Kernel
-from xpml.solvers.least_squares import MOST_FEATURES_RESCUED, by_qr
+from xpml.solvers.least_squares import MOST_FEATURES_RESCUED, by_qr, readings
 from xpml.solvers.monitor import Monitor
 from xpml.solvers.reduction import Reduction, to_basis, to_row_space
 from xpml.solvers.row_space import rank_of, row_basis
@@ -64,30 +65,35 @@ class Preconditioned:
             return
         m, n = rows.n_rows, rows.n_features
         if m > _QUICK_ROW_SPACE and objective.l2:
-            yield partial(self._run, steps=m / 30 + m * m / (5 * n))  # The row space's price.
-        space = to_row_space(Kernel(rows, centre=objective.intercept), objective.l2 > 0)
-        for route in self._within(space)._tall_routes():
-            yield partial(_lifted, space, route)
+            yield partial(self._run_warily, m / 30 + m * m / (5 * n))  # The row space's price.
+        kernel = Kernel(rows, centre=objective.intercept)
+        for as_exact in readings(objective):
+            space = to_row_space(kernel, as_exact)
+            for route in self._within(space)._tall_routes():
+                yield partial(_lifted, space, route)
 
     def _tall_routes(self) -> Iterator[Route]:
         objective, rows, xp = self.objective, self.objective.rows, self.objective.rows.xp
         is_rescued = rows.n_features <= MOST_FEATURES_RESCUED and self.monitor.tol
         steps = self.method.patience if is_rescued else math.inf
-        yield partial(self._run, steps=steps, is_wary=True)
+        yield partial(self._run_warily, steps)
 
         wide = replace(self, objective=replace(objective, rows=rows.but(dtype=xp.wide)))
         if rows.n_features > max(rows.square_limit, MOST_FEATURES_RESCUED):
             yield replace(wide, method=self.last_resort)._run
             return
         summary = feature_summary(wide.objective.rows, objective.intercept)
-        basis = row_basis(summary, objective.l2 > 0)
-        if _is_even(summary, basis.shape[1]):
-            yield partial(wide._run_to_shortest, summary, basis, steps)
-        if basis.shape[1]:
-            # On X's singular vectors, scaling the columns brings out even the weakest direction.
-            basis = xp.matmul(basis, graded_svd(xp, xp.matmul(summary.padded_root(), basis))[2])
-        space = to_basis(rows, "singular vectors", summary.mean, basis)
-        yield partial(_lifted, space, replace(self._within(space), method=self.last_resort)._run)
+        for as_exact in readings(objective):
+            basis = row_basis(summary, as_exact)
+            if _is_even(summary, basis.shape[1]):
+                yield partial(wide._run_to_shortest, summary, basis, steps)
+            if basis.shape[1]:
+                # On X's singular vectors, scaling the columns brings out the weakest direction.
+                turn = graded_svd(xp, xp.matmul(summary.padded_root(), basis))[2]
+                basis = xp.matmul(basis, turn)
+            space = to_basis(rows, "singular vectors", summary.mean, basis)
+            careful = replace(self._within(space), method=self.last_resort)
+            yield partial(_lifted, space, careful._run_afresh)
 
     def _within(self, space: Reduction) -> "Preconditioned":
         return replace(
@@ -95,6 +101,21 @@ class Preconditioned:
             objective=replace(self.objective, rows=space.rows),
             describe=lambda theta: self.describe(space.lift(theta)),
         )
+
+    def _run_warily(self, steps: float, theta: Array) -> Proposal:
+        """Run for so many steps, or until the problem proves too hard for this arithmetic."""
+        try:
+            return self._run(theta, steps, is_wary=True)
+        except TooLargeError:
+            if self.objective.rows.dtype == self.objective.rows.xp.wide:
+                raise
+            return Proposal(theta, self.method.name)
+
+    def _run_afresh(self, theta: Array) -> Proposal:
+        """Run with exact Hessians; without θ's slopes if restating the problem has spoilt them."""
+        xp, objective = self.objective.rows.xp, self.objective
+        zeros = xp.zeros_like(theta)
+        return self._run(xp.where(objective(theta)[0] <= objective(zeros)[0], theta, zeros))
 
     def _run_to_shortest(
         self, summary: Factored, basis: Array, steps: float, theta: Array
@@ -112,7 +133,7 @@ class Preconditioned:
         return Proposal(xp.concat([theta[:1, :] + moved, slopes]), f"{name}, least norm")
 
     def _run(self, theta: Array, steps: float = math.inf, is_wary: bool = False) -> Proposal:
-        """The method on X moved near the origin. A wary run ends once the problem proves hard."""
+        """The method on X moved near the origin."""
         objective, monitor = self.objective, self.monitor
         rows, xp = objective.rows, objective.rows.xp
         shift, level = None, 0.0
@@ -176,7 +197,7 @@ def _is_held_by_nothing(objective: LinearObjective, theta: Array) -> bool:
         return in_doubt if block.weight is None else in_doubt * block.weight
 
     def rank(rows: Rows) -> int:
-        return rank_of(feature_summary(rows, objective.intercept), is_penalised=False)
+        return rank_of(feature_summary(rows, objective.intercept), as_exact=False)
 
     for j in range(theta.shape[1]):
         scratch = SCRATCH_PER_LOGIT * theta.shape[1]

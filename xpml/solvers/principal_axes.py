@@ -69,18 +69,19 @@ def axes_of(summary: Moments | Factored, wanted: float, quick: Axes | None = Non
     if is_proven(axes.squares, xp.eps(xp.wide)) or _passes(axes, times_scatter):
         return axes
     root = factored(summary)
-    basis = row_basis(root, is_penalised=True)
+    basis = row_basis(root, as_exact=True)
     image = xp.matmul(root.padded_root(), basis)
     axes = _graded(image, lambda turn: xp.matmul(basis, turn), axes.columns, wanted, "graded SVD")
     return _as_last_resort(axes, times_scatter)
 
 
-def _passes(axes: Axes, times_scatter: Callable[[Array], Array]) -> bool:
-    return are_eigenpairs(axes.vectors, axes.squares, times_scatter(axes.vectors), axes.columns)
+def _passes(axes: Axes, times_scatter: Callable[[Array], Array], is_last: bool = False) -> bool:
+    vectors, squares, columns, _ = axes
+    return are_eigenpairs(vectors, squares, times_scatter(vectors), columns, is_last)
 
 
 def _as_last_resort(axes: Axes, times_scatter: Callable[[Array], Array]) -> Axes:
-    if not _passes(axes, times_scatter):
+    if not _passes(axes, times_scatter, is_last=True):
         warn(
             "The weakest components are lost in the rounding of X's largest values: scale the "
             "columns, look for wild values, or ask for fewer components.",
@@ -111,7 +112,7 @@ def _in_row_space(rows: Rows, wanted: float) -> Axes:
     if quick.is_sound(count):
         vectors = quick.lift(xp.eye(count, dtype=xp.wide)).T
         return _tidied(Axes(vectors, quick.squares[:count], columns, quick.name), wanted)
-    space = GradedSpace.of(kernel, is_penalised=True)
+    space = GradedSpace.of(kernel, as_exact=True)
     axes = _graded(space.image(), space.lift, columns, wanted, space.name)
     return _as_last_resort(axes, lambda vectors: kernel.mixed(kernel.times(vectors.T)).T)
 

@@ -37,9 +37,9 @@ class Reduction(NamedTuple):
         return reduced
 
 
-def to_row_space(kernel: Kernel, is_penalised: bool) -> Reduction:
+def to_row_space(kernel: Kernel, as_exact: bool) -> Reduction:
     """Wide data, with no more features than rows."""
-    rows, xp, space = kernel.rows, kernel.xp, row_space(kernel, is_penalised)
+    rows, xp, space = kernel.rows, kernel.xp, row_space(kernel, as_exact)
     if not space.rank:
         nothing = to_basis(rows, space.name, kernel.mean(), xp.zeros((rows.n_features, 0)))
         return nothing._replace(rows=rows.but(X=0 * kernel.root_weight, dtype=xp.wide, names=None))

@@ -89,12 +89,12 @@ class GradedSpace:
             self._orthonormalise()
 
     @classmethod
-    def of(cls, kernel: Kernel, is_penalised: bool) -> "GradedSpace":
+    def of(cls, kernel: Kernel, as_exact: bool) -> "GradedSpace":
         """For the user's own rows."""
         rows, norms = kernel.rows, kernel.column_norms()
         kernel.require_no_wild_row(norms)
         columns = moments(rows.but(y=None, n_classes=0, dtype=rows.xp.wide), diagonal=True)
-        return cls(kernel, norms, columns.noise(norms, is_penalised))
+        return cls(kernel, norms, columns.noise(norms, as_exact))
 
     def _echelon(self, block: Block) -> Array:
         """Some rows of E."""
@@ -179,29 +179,29 @@ def _widened(xp: Namespace, narrow: Array, wide: Array) -> Array:
     return xp.matmul(wide, xp.linalg.qr(xp.matmul(wide.T, narrow), mode="complete")[0])
 
 
-def row_space(kernel: Kernel, is_penalised: bool) -> RowSpace:
+def row_space(kernel: Kernel, as_exact: bool) -> RowSpace:
     """The quick basis where it is sound, and otherwise the graded one."""
     space = KernelSpace(kernel)
-    return space if space.is_sound(space.rank) else GradedSpace.of(kernel, is_penalised)
+    return space if space.is_sound(space.rank) else GradedSpace.of(kernel, as_exact)
 
 
-def rank_of(summary: Factored, is_penalised: bool) -> int:
+def rank_of(summary: Factored, as_exact: bool) -> int:
     """The rank of the features behind a square root."""
-    xp, (root, _, noise) = namespace_of(summary.mean), _with_noise(summary, is_penalised)
+    xp, (root, _, noise) = namespace_of(summary.mean), _with_noise(summary, as_exact)
     return _above_noise(xp, xp.linalg.svdvals(root / noise), root.shape[1] / root.shape[0])
 
 
-def row_basis(summary: Factored, is_penalised: bool) -> Array:
+def row_basis(summary: Factored, as_exact: bool) -> Array:
     """V for the features behind a square root. If they are independent, it just selects them."""
-    xp, (root, norms, noise) = namespace_of(summary.mean), _with_noise(summary, is_penalised)
+    xp, (root, norms, noise) = namespace_of(summary.mean), _with_noise(summary, as_exact)
     varying = xp.nonzero(norms > noise)[0]
-    if varying.shape[0] <= root.shape[0] and rank_of(summary, is_penalised) == varying.shape[0]:
+    if varying.shape[0] <= root.shape[0] and rank_of(summary, as_exact) == varying.shape[0]:
         return xp.astype(xp.arange(norms.shape[0])[:, None] == varying, xp.wide)
     space = GradedSpace(Kernel(Rows(xp, root, xp.wide), centre=False), norms, noise)
     return space.lift(xp.eye(space.rank, dtype=xp.wide))
 
 
-def _with_noise(summary: Factored, is_penalised: bool) -> tuple[Array, Array, Array]:
+def _with_noise(summary: Factored, as_exact: bool) -> tuple[Array, Array, Array]:
     xp, columns = namespace_of(summary.mean), summary.diagonal()
     root, norms = summary.padded_root()[:, : columns.squares.shape[0]], xp.sqrt(columns.squares)
-    return root, norms, columns.noise(norms, is_penalised)
+    return root, norms, columns.noise(norms, as_exact)

@@ -34,6 +34,8 @@ class Form(Enum):
 def sample_size(rows: Rows, form: Form) -> int:
     """The number of rows that a dense Hessian is estimated from."""
     n = rows.n_features * (rows.n_outputs if form is Form.JOINT else 1)
+    if rows.turn is not None:  # The most careful route, whose every pass costs as much as that.
+        return rows.n_rows
     size = max(10_000, min(200 * n, 20_000), 30 * n)
     if rows.n_outputs == 1:  # A product that costs more than a few passes saves fewer than that.
         size = min(size, max(_AFFORDABLE * rows.n_rows // n, 5 * n))
@@ -94,11 +96,14 @@ class Sampler:
         width = (1 + rows.n_features) * (k if form is Form.JOINT else 1)
         # With few rows for each unknown, every row matters, and the inverse is the larger cost.
         is_cheap = rows.n_rows * width**2 * len(outputs) < _EXACT_FLOPS or rows.n_rows < 2 * width
+        is_cheap = is_cheap or rows.turn is not None
         if is_cheap and form is not Form.SHARED:
             every_row = partial(self._every_row, theta, form, outputs)
             return None, list(rows.sum(every_row, scratch=2 * width))
 
         size = sample_size(rows, form)
+        # The even share keeps in large groups of flat rows that no single column marks out.
+        even = 1.0 if is_cheap else size / (16 * rows.n_rows)
         scale = self._shares(theta, careful) * size
         scale = xp.cast(xp.minimum(xp.maximum(scale, 1e-37), 1e30), rows.dtype)
 
@@ -106,7 +111,7 @@ class Sampler:
             return *drawn[:2], *(gram(xp, parts) for parts in drawn[2:])
 
         self._diagonal, largest, *grams = rows.sum(
-            partial(self._draw, theta, form, outputs, scale),
+            partial(self._draw, theta, form, outputs, scale, even),
             scratch=self._scratch,
             at_least=self.objective.least_block_rows,
             finish=square,
@@ -154,15 +159,13 @@ class Sampler:
         return tuple(gram(self.xp, [factor]) for factor in factors)
 
     def _draw(
-        self, theta: Array, form: Form, outputs: list[int], scale: Array, block: Block
+        self, theta: Array, form: Form, outputs: list[int], scale: Array, even: float, block: Block
     ) -> tuple[Any, ...]:
         xp, k = self.xp, theta.shape[1]
         z, squares = logits(xp, theta, block.X), block.X * block.X
         strength = self.curvature(z, block)
         diagonal = self._weighted(squares, strength)
         leverage = xp.minimum(logits(xp, scale, squares), 1e37)
-        # The even share keeps in large groups of flat rows that no single column marks out.
-        even = sample_size(self.rows, form) / (16 * self.rows.n_rows)
         chance = strength * leverage + even
         if form is not Form.EACH:
             chance = xp.sum(chance, axis=1, keepdims=True) / k

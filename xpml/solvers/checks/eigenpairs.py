@@ -13,15 +13,18 @@ def is_proven(squares: Array, eps: float) -> bool:
     return bool(squares[-1] > _SAFE_ROUNDINGS * max(eps, 1e-11) * squares[0])
 
 
-def are_eigenpairs(vectors: Array, squares: Array, images: Array, columns: Moments) -> bool:
+def are_eigenpairs(vectors: Array, squares: Array, images: Array, columns: Moments, is_last: bool = False) -> bool:
     """Whether `images`, the scatter times each row of `vectors`, is that row times its square.
 
     A column larger than the axis magnifies any error in proportion, so its entry of the residual is
-    measured on its own scale. Columns that cancel along an axis leave their noise in it.
+    measured on its own scale. Columns that cancel along an axis leave their noise in it. After the
+    last route, all that is asked is that errors stay near the rounding of the stored values.
     """
     xp = namespace_of(vectors)
     tol = _DOUBLE_TOL if columns.eps == xp.eps(xp.wide) else _SINGLE_TOL
     norms, sizes = xp.sqrt(columns.squares), xp.sqrt(squares)[:, None]
-    noise = 10 * xp.matmul(xp.abs(vectors), columns.noise(norms, is_penalised=True)[:, None])
+    by_column = columns.noise(norms, as_exact=not is_last) * (100 if is_last else 10)
+    noise = xp.matmul(xp.abs(vectors), by_column[:, None])
+    noise = noise + xp.min(xp.where(norms > 0, by_column, xp.max(by_column)))
     allowed = (tol * sizes + noise) * xp.maximum(norms, sizes)
     return bool(xp.all(xp.abs(images - vectors * squares[:, None]) <= allowed))
