@@ -38,11 +38,11 @@ def pca(draw):
     sizes = np.sqrt(host(model.explained_variance_).astype(float) * _freedom(case, model.ddof))
     # A component is only as exact as the columns that cancel in it.
     blur = np.minimum(4 * problem.rounding, 1e-3 * problem.norms) + 1e-11 * problem.norms
-    noise = np.abs(V.T) @ blur
+    noise = np.abs(V.T) @ blur + 1e-9 * _least(problem.norms)
     found = np.linalg.norm(Z, axis=0)
-    assert np.all(
-        np.abs(found - sizes) <= tolerance * sizes + noise + 1e-9 * _least(problem.norms)
-    ), "a variance is not that of its scores"
+    assert np.all(np.abs(found - sizes) <= tolerance * sizes + noise), (
+        "a variance is not that of its scores"
+    )
     is_clear = sizes > noise / tolerance
     if not is_clear.any():
         return

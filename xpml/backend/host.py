@@ -167,7 +167,7 @@ class HostNamespace(Namespace):
         # NumPy has only the general inverse, which does eight times the work; so go by halves.
         half = L.shape[0] // 2
         if half < 24:
-            return np.linalg.inv(L)
+            return super().invert_triangle(L)
         inverse = np.zeros_like(L)
         first = inverse[:half, :half] = self.invert_triangle(L[:half, :half])
         second = inverse[half:, half:] = self.invert_triangle(L[half:, half:])

@@ -230,7 +230,8 @@ class Namespace:
 
     def invert_triangle(self, L: Array) -> Array:
         """The inverse of a lower triangular matrix."""
-        return self.linalg.inv(L)
+        # On an upper triangle, elimination swaps no rows, so tiny entries keep their digits.
+        return self.linalg.inv(L.T).T
 
 
 def elementwise(formula: Callable[..., Result]) -> Callable[..., Result]:

@@ -55,7 +55,9 @@ def least_squares(objective: LinearObjective) -> tuple[Solution, Verdict, Summar
     if is_wide and is_worth_keeping(rows):
         summary = summarise(rows)
     for as_exact, dtype in _attempts(objective):
-        attempt = objective if dtype == rows.dtype else replace(objective, rows=rows.but(dtype=dtype))
+        attempt = (
+            objective if dtype == rows.dtype else replace(objective, rows=rows.but(dtype=dtype))
+        )
         if is_wide:
             solution = _in_row_space(attempt, as_exact)
             if solution.method == _DUAL and rows.dtype == rows.xp.wide:

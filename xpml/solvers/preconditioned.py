@@ -157,9 +157,7 @@ class Preconditioned:
         is_suspect = monitor.is_settled and curvature.is_singular and not objective.l2
         if is_wary and curvature.is_singular:
             monitor.is_settled = False  # A singular Hessian forecasts nothing.
-        elif curvature.is_unbounded or (
-            is_suspect and _is_held_by_nothing(objective, original(x))
-        ):
+        elif curvature.is_unbounded or (is_suspect and _is_held_by_nothing(objective, original(x))):
             x = curvature.before_tails(x)
             monitor.give_up(_NO_OPTIMUM)
         if (measured := curvature.measured_at(x)) and shift is not None:

@@ -6,6 +6,7 @@ is never stored: X is read a block of columns at a time.
 """
 
 import math
+from functools import reduce
 from typing import Protocol
 
 from xpml.backend import Array, Namespace, namespace_of
@@ -84,7 +85,8 @@ class GradedSpace:
         self._left, reach = _staircase(kernel, norms, noise)
         self._columns, self.rank = kernel.columns.but(note=reach), self._left.shape[1]
         self._options = {"scratch": 4 * kernel.rows.n_rows, "at_least": 2 * kernel.rows.n_rows}
-        self._turn = xp.eye(self.rank, dtype=xp.wide)
+        #: T, as the product of these. Multiplying them out would cancel.
+        self._turns: list[Array] = []
         if self.rank:
             self._orthonormalise()
 
@@ -96,50 +98,45 @@ class GradedSpace:
         columns = moments(rows.but(y=None, n_classes=0, dtype=rows.xp.wide), diagonal=True)
         return cls(kernel, norms, columns.noise(norms, as_exact))
 
-    def _echelon(self, block: Block) -> Array:
-        """Some rows of E."""
+    def _basis(self, block: Block) -> Array:
+        """Some rows of V, with the same rounding every time."""
         xp = self._xp
         is_reached = xp.arange(self.rank) < block.note[:, None]
-        return xp.where(is_reached, xp.matmul(self._kernel.part(block), self._left), 0.0)
+        E = xp.where(is_reached, xp.matmul(self._kernel.part(block), self._left), 0.0)
+        return reduce(xp.matmul, self._turns, E)
 
     def _orthonormalise(self) -> None:
         """Shifted Cholesky QR (Fukaya et al., 2020), which unlike Householder's keeps E's zeros."""
-        xp, identity = self._xp, self._turn
+        xp = self._xp
+        shift = 8 * self.rank * xp.eps(xp.wide) * xp.eye(self.rank, dtype=xp.wide)
 
         def gram(block: Block) -> Array:
-            V = self._echelon(block)
-            V = V if self._turn is identity else xp.matmul(V, self._turn)
+            V = self._basis(block)
             return xp.matmul(V.T, V)
 
         for _ in range(4):  # Each round gains a factor of a million or more.
             scale, correlation = correlations(xp, self._columns.sum(gram, **self._options))
-            shift = 8 * self.rank * xp.eps(xp.wide)
-            triangle = xp.linalg.cholesky(correlation + shift * identity)
-            inverse = xp.tril(xp.invert_triangle(triangle))
-            self._turn = xp.matmul(self._turn, inverse.T / scale[:, None])
+            inverse = xp.invert_triangle(xp.linalg.cholesky(correlation + shift))
+            self._turns.append(inverse.T / scale[:, None])
             if xp.max(xp.sum(inverse * inverse, axis=0)) < 100:
                 return
 
     def image(self) -> Array:
         xp, part = self._xp, self._kernel.part
-        product = self._columns.sum(
-            lambda block: xp.matmul(part(block).T, self._echelon(block)), **self._options
+        return self._columns.sum(
+            lambda block: xp.matmul(part(block).T, self._basis(block)), **self._options
         )
-        return xp.matmul(product, self._turn)
 
     def project(self, slopes: Array) -> Array:
-        xp = self._xp
-
         def along(block: Block) -> Array:
             its_slopes = slopes[block.start : block.start + block.X.shape[0], :]
-            return xp.matmul(self._echelon(block).T, its_slopes)
+            return self._xp.matmul(self._basis(block).T, its_slopes)
 
-        return xp.matmul(self._turn.T, self._columns.sum(along, **self._options))
+        return self._columns.sum(along, **self._options)
 
     def lift(self, coordinates: Array) -> Array:
-        xp, mix = self._xp, self._xp.matmul(self._turn, coordinates)
         return self._columns.map(
-            lambda block: xp.matmul(self._echelon(block), mix), **self._options
+            lambda block: self._xp.matmul(self._basis(block), coordinates), **self._options
         )
 
 

@@ -13,7 +13,9 @@ def is_proven(squares: Array, eps: float) -> bool:
     return bool(squares[-1] > _SAFE_ROUNDINGS * max(eps, 1e-11) * squares[0])
 
 
-def are_eigenpairs(vectors: Array, squares: Array, images: Array, columns: Moments, is_last: bool = False) -> bool:
+def are_eigenpairs(
+    vectors: Array, squares: Array, images: Array, columns: Moments, is_last: bool = False
+) -> bool:
     """Whether `images`, the scatter times each row of `vectors`, is that row times its square.
 
     A column larger than the axis magnifies any error in proportion, so its entry of the residual is
