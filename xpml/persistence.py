@@ -1,5 +1,6 @@
 """Saving chains of models, and loading any model file."""
 
+import io
 import os
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -69,8 +70,13 @@ def load(path: Any) -> Any:
     >>> xpml.load("line.npz").predict([[2]]).round(6).tolist()
     [5.0]
     """
+    if isinstance(path, io.TextIOBase):
+        raise TypeError("The stream is open for text, but a model is binary: open it with 'rb'.")
     is_stream = hasattr(path, "read")
-    with nullcontext(path) if is_stream else open(os.fspath(path), "rb") as file:
+    with nullcontext(path) if is_stream else open(os.fspath(path), "rb") as source:
+        # A model file is read from its end, which a pipe cannot go back from.
+        can_seek = hasattr(source, "seekable") and source.seekable()
+        file = source if can_seek else io.BytesIO(source.read())
         try:
             contents, is_chain = read_models(file)
             models = [_built(model) for model in contents]

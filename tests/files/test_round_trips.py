@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from pathlib import Path
 
@@ -200,3 +201,81 @@ def test_a_path_that_cannot_be_a_model_file(tmp_path):
         SPECIMENS["pca"]().save(tmp_path / "absent" / "model.npz")
     with pytest.raises(FileNotFoundError):
         xpml.load(tmp_path / "absent.npz")
+
+
+class SmallDisk(io.RawIOBase):
+    """An unbuffered file that takes 100 bytes a call, until it is full."""
+
+    def __init__(self, room, when_full):
+        self.content, self.room, self.when_full = b"", room, when_full
+
+    def write(self, data):
+        taken = bytes(data[: min(100, self.room - len(self.content))])
+        self.content += taken
+        return len(taken) or self.when_full()
+
+
+def no_space():
+    raise OSError("No space left on device")
+
+
+@pytest.mark.parametrize("when_full", [no_space, lambda: 0, lambda: None])
+def test_an_unbuffered_stream_gets_the_whole_model_or_raises(when_full):
+    model = SPECIMENS["pca"]()
+    model.save(disk := SmallDisk(10**6, when_full))
+    assert_near(predictions(xpml.load(io.BytesIO(disk.content))), predictions(model), 1e-14)
+    with pytest.raises(OSError, match=r"No space|refused the last"):
+        model.save(SmallDisk(len(disk.content) - 1, when_full))
+
+
+def test_two_saves_in_one_stream_do_not_load_as_the_second():
+    SPECIMENS["pca"]().save(stream := io.BytesIO())
+    second = stream.tell()
+    SPECIMENS["linear"]().save(stream)
+    stream.seek(0)
+    with pytest.raises(ValueError, match=r"A stream holds one save.*as a list"):
+        xpml.load(stream)
+    stream.seek(second)
+    assert type(xpml.load(stream)) is xpml.LinearRegression
+
+
+def test_a_model_passes_through_a_pipe():
+    reading, writing = os.pipe()
+
+    def send():
+        with open(writing, "wb") as pipe:
+            SPECIMENS["pca"]().save(pipe)
+
+    with ThreadPoolExecutor(1) as sender, open(reading, "rb") as pipe:
+        sender.submit(send)
+        assert xpml.load(pipe).n_components_ == 2
+
+
+def test_a_text_stream_is_not_called_damaged():
+    with pytest.raises(TypeError, match="open it with 'rb'"):
+        xpml.load(io.StringIO())
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX owners")
+@pytest.mark.parametrize("may_give_away", [True, False])
+def test_overwriting_keeps_the_owner_and_group_where_allowed(tmp_path, monkeypatch, may_give_away):
+    (path := tmp_path / "model.npz").touch()
+    before, given = path.stat(), {}
+
+    def chown(draft, owner, group):  # The real one needs root to show anything.
+        if owner != -1 and not may_give_away:
+            raise PermissionError
+        given.update({key: n for key, n in (("owner", owner), ("group", group)) if n != -1})
+
+    monkeypatch.setattr(os, "chown", chown)
+    SPECIMENS["pca"]().save(path)
+    assert given == {"group": before.st_gid} | ({"owner": before.st_uid} if may_give_away else {})
+    assert xpml.load(path).n_components_ == 2
+
+
+@pytest.mark.skipif(os.name != "posix", reason="only POSIX can sync a folder")
+def test_the_file_is_synced_and_then_its_folder(tmp_path, monkeypatch):
+    path, synced = tmp_path / "model.npz", []
+    monkeypatch.setattr(os, "fsync", lambda fd: synced.append((os.fstat(fd).st_ino, path.exists())))
+    SPECIMENS["pca"]().save(path)
+    assert synced == [(path.stat().st_ino, False), (tmp_path.stat().st_ino, True)]
