@@ -68,10 +68,29 @@ def test_regression_scores(xp, shape, m, weighted, seed):
 def test_edge_values(xp64):
     assert metrics.rmse(xp64(np.uint8([0])), xp64(np.uint8([255]))) == 255
     assert metrics.rmse(xp64([[1.0], [2.0]]), [1, 2]) == 0
-    assert metrics.r2(xp64([0.1] * 3), [0.1] * 3) == 1
-    assert metrics.r2(xp64([0.1] * 3), [0.2] * 3) == 0
     assert metrics.precision_recall_f1(xp64([0, 0]), [0, 0]) == (0, 0, 0)
     assert metrics.log_loss(xp64([0, 1]), [1.0, 1.0]) == pytest.approx(-np.log(2.0**-52) / 2)
+
+
+@pytest.mark.parametrize(
+    ("y", "weight"),
+    [
+        ([0.1] * 3, None),
+        ([0.0] * 3, None),
+        ([7.0], None),
+        ([0.3, 0.1 + 0.2], None),
+        ([1, 2], [0, 5]),
+    ],
+)
+def test_r2_with_nothing_to_explain_is_nan(xp64, y, weight):
+    assert np.isnan(metrics.r2(xp64(y), y, weight))
+    assert np.isnan(metrics.r2(xp64(y), np.add(y, 1), weight))
+
+
+def test_r2_counts_every_target_that_varies_and_no_other(xp64):
+    assert metrics.r2(xp64([[0, 9], [2, 9], [4, 9]]), [[0, 9], [2, 9], [2, 8]]) == 0.5
+    assert metrics.r2(xp64(np.add([0, 2, 4], 1e15)), np.add([0, 2, 2], 1e15)) == 0.5
+    assert metrics.r2(xp64([0, 2e-30, 4e-30]), [0, 2e-30, 2e-30]) == pytest.approx(0.5)
 
 
 @pytest.mark.parametrize(

@@ -131,6 +131,23 @@ def test_no_residual_freedom_gives_nan(m):
     assert np.isnan(xpml.LinearRegression().fit(X, y).summary(X, y).stderr).all()
 
 
+@pytest.mark.parametrize("slope", [0, 3], ids=["constant", "exact"])
+@pytest.mark.parametrize(("l2", "robust"), [(0, False), (0, True), (1e-30, False)])
+def test_rounding_makes_nothing_significant(xp, slope, l2, robust):
+    X = xp.rounded(np.random.default_rng(0).normal(size=(150, 3)) * [1, 100, 0.01])
+    y = 7.3 + slope * X[:, 0]
+    summary = xpml.LinearRegression(l2).fit(xp(X), y).summary(xp(X), y, robust=robust)
+    assert np.isnan(host(summary.pvalue)).tolist() == [False, not slope, True, True]
+    assert np.isnan([summary.log_likelihood, summary.aic]).all()
+
+
+def test_faint_noise_far_from_zero_is_still_noise():
+    X, noise = np.random.default_rng(0).normal(size=(2, 150, 1))
+    y = 1e9 + 1e-4 * noise[:, 0]
+    stderr = xpml.LinearRegression().fit(X, y).summary(X, y).stderr
+    assert_close(stderr, sm.OLS(y - 1e9, with_ones(X)).fit().bse, 1e-3)
+
+
 def test_the_table_has_the_names_as_plain_text():
     X, y = datasets.regression(50, 2)
     frame = pd.DataFrame(X, columns=["âge", "two\nlines\x1b[31m"])

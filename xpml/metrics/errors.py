@@ -1,5 +1,6 @@
 """Scores for predicted values."""
 
+import math
 from typing import Any
 
 from xpml.backend import HOST, Array, Namespace, move
@@ -11,6 +12,8 @@ from xpml.metrics.arguments import on_device, summed
 from xpml.moments import Moments
 
 _SCRATCH = 6
+# A spread within a few float64 roundings of the mean, as of 0.3 beside 0.1 + 0.2, is none.
+_LEAST_RELATIVE_SPREAD = 2 * 2.0**-52
 
 
 def rmse(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
@@ -27,15 +30,18 @@ def rmse(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
 def r2(y_true: Any, y_pred: Any, sample_weight: Any = None) -> float:
     """The share of variance explained, for shapes (m,) or (m, k); averaged over k targets.
 
-    A constant target scores 1 if it is predicted exactly, and otherwise 0.
+    A target that does not vary, as on one row, has nothing to explain and is left out. If none
+    varies, the result is NaN.
 
     >>> from xpml import metrics
     >>> metrics.r2([0, 2, 4], [0, 2, 2])
     0.5
     """
     errors, truth = summed(_errors_and_truth, y_true, y_pred, sample_weight)
-    pairs = zip(errors.tolist(), truth.scatter.tolist(), strict=True)
-    return sum(1 - e / scatter if scatter else float(e == 0) for e, scatter in pairs) / len(errors)
+    varies = HOST.sqrt(truth.scatter / truth.weight) > _LEAST_RELATIVE_SPREAD * abs(truth.mean)
+    pairs = zip(errors[varies].tolist(), truth.scatter[varies].tolist(), strict=True)
+    scores = [1 - error / scatter for error, scatter in pairs]
+    return sum(scores) / len(scores) if scores else math.nan
 
 
 def _errors(y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[Array, float]:

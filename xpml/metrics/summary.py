@@ -17,11 +17,12 @@ class Summary:
     Attributes:
         names: The coefficients' names.
         coef: Their values.
-        stderr: Their standard errors; NaN, like what follows, where the data cannot identify one.
+        stderr: Their standard errors; NaN, like what follows, where the data cannot identify one,
+            or where both it and the residuals are only rounding.
         statistic: coef / stderr, which is t for a linear model and z for a logistic one.
         pvalue: The two-sided chance of so large a statistic if the coefficient were 0.
         conf_int: The intervals, with a column for each end.
-        log_likelihood: That of the rows, without any penalty.
+        log_likelihood: That of the rows, without any penalty; NaN if they are fitted exactly.
         aic: 2 (parameters − log_likelihood). Penalised coefficients count in part.
     """
 

@@ -19,6 +19,10 @@ from xpml.solvers.factored import factored, summarise
 from xpml.solvers.spectrum import Spectrum, spectrum
 
 _MOST_FEATURES = 10_000
+# In units of the rounding of one prediction: the residuals that an exact fit leaves, and how far
+# from its optimum a solver may leave it.
+_EXACT_RESIDUAL = 2
+_EXACT_DISTANCE = 1000
 
 
 class Inference(NamedTuple):
@@ -60,7 +64,9 @@ def infer(
 
     gradient = m * gradient
     gradient[1:, :] += l2 * theta[1:, :]
-    _require_optimum(objective, theta, xp.matmul(B.T, gradient), noise, eps)
+    distance = float(xp.sum(xp.matmul(B.T, gradient) ** 2))
+    rounding = _rounding(rows, theta, eps) if is_linear or distance > noise else 0.0
+    _require_optimum(distance, noise + (_EXACT_DISTANCE * rounding) ** 2)
     if not (is_linear or l2):
         _require_overlap(rows, xp.matmul(B, xp.matmul(B.T, gradient)))
     if robust:
@@ -70,8 +76,13 @@ def infer(
     else:
         variance = noise * xp.sum(B * B, axis=1)
     likelihood = -loss
-    if is_linear:
-        likelihood = -m / 2 * (math.log(4 * math.pi * loss / m) + 1) if loss else math.inf
+    if is_linear and 2 * loss - distance <= (_EXACT_RESIDUAL * rounding) ** 2:
+        # Rounding is no random noise, so it cannot test a coefficient that it may have made.
+        reach = distance**0.5 + _EXACT_RESIDUAL * rounding
+        is_real = xp.abs(theta[:, 0]) > 2 * reach * xp.linalg.vector_norm(B, axis=1)
+        is_identified, likelihood = is_identified & is_real, math.nan
+    elif is_linear:
+        likelihood = -m / 2 * (math.log(4 * math.pi * loss / m) + 1)
     stderr = xp.where(is_identified, xp.sqrt(variance), math.nan)
     return Inference(theta[:, 0], stderr, likelihood, n_parameters)
 
@@ -158,18 +169,16 @@ def _require_overlap(rows: Rows, newton_step: Array) -> None:
         )
 
 
-def _require_optimum(
-    objective: LinearObjective, theta: Array, whitened_gradient: Array, noise: float, eps: float
-) -> None:
-    """The formulas hold at the optimum only, so refuse a θ that is a standard error from it."""
-    rows, xp = objective.rows, objective.rows.xp
-    distance = float(xp.sum(whitened_gradient**2))
-    if not distance > noise:
-        return
-    # A fit without noise is still as far off as rounding θ puts it.
+def _rounding(rows: Rows, theta: Array, eps: float) -> float:
+    """The norm, over the rows, of the error in predictions from rounding each of their terms."""
+    xp = rows.xp
     sizes = xp.concat([xp.ones(1, dtype=xp.wide), xp.sqrt(rows.mean(2))])
-    rounding = 1000 * eps * float(xp.sum(sizes * xp.abs(theta[:, 0])))
-    if distance > noise + rows.total_weight * rounding**2:
+    return eps * rows.total_weight**0.5 * float(xp.sum(sizes * xp.abs(theta[:, 0])))
+
+
+def _require_optimum(distance: float, allowed: float) -> None:
+    """The formulas hold at the optimum only, so refuse a θ that is a standard error from it."""
+    if distance > allowed:
         raise ValueError(
             "The coefficients are not the optimum for these rows, so they have no standard errors: "
             "pass the X, y and sample_weight of the fit, and fit with solver='auto'."
