@@ -112,3 +112,9 @@ def test_a_missing_extra_gives_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.pyplot", None)
     with pytest.raises(ImportError, match=r'pip install "xpml\[plot\]"'):
         plot.loss_curve([2, 1])
+
+
+def test_labels_in_another_order_than_the_rows_are_refused(ax):
+    X, y = pd.DataFrame({"a": [0, 1, 2], "b": [1, 0, 3]}), pd.Series([0, 0, 1])
+    with pytest.raises(ValueError, match="y has the index of X in another order"):
+        plot.decision_boundary(xpml.LogisticRegression().fit(X, y), X, y[::-1], ax)

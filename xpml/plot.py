@@ -12,6 +12,7 @@ from xpml.backend import HOST, Array, move
 from xpml.data import settings
 from xpml.data.arrays import Names, as_numbers, require_finite, require_rows
 from xpml.data.frames import frame_like
+from xpml.data.indexes import require_aligned
 from xpml.data.labels import items, read_labels
 from xpml.data.tables import read_table
 from xpml.extras import optional
@@ -73,6 +74,7 @@ def decision_boundary(model: Any, X: Any, y: Any = None, ax: Any = None) -> Any:
     classes = move(_fitted(model, "classes_"), HOST)
     if len(classes) > _MOST_CLASSES:
         raise ValueError(f"decision_boundary tells at most {_MOST_CLASSES} classes apart.")
+    require_aligned(X=X, y=y)
     points, names = _two_columns(X)
     xs, ys, grid = _grid(points)
     if hasattr(model, "predict_proba"):

@@ -1,5 +1,7 @@
 """The estimators inside scikit-learn's own machinery."""
 
+import pickle
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -7,6 +9,7 @@ import pytest
 import sklearn
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
+from sklearn.exceptions import UnsetMetadataPassedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
@@ -122,3 +125,59 @@ def test_scorers_agree_with_those_of_scikit_learns_own_model(scoring):
         for model in (xpml.LogisticRegression(), LogisticRegression(tol=1e-10))
     )
     assert_close(ours, theirs, 1e-5)
+
+
+@pytest.fixture
+def routing():
+    with sklearn.config_context(enable_metadata_routing=True):
+        yield
+
+
+@pytest.mark.usefixtures("routing")
+def test_with_routing_on_a_pipeline_scores_without_weights():
+    for model, _, X, y in searches():
+        pipeline = make_pipeline(model).fit(X, y)
+        assert pipeline.score(X, y) == model.score(X, y), model
+
+
+def test_every_score_counts_a_weight_as_repeated_rows():
+    for model, _, X, y in searches():
+        rows = np.repeat(np.arange(len(X)), weight := np.arange(len(X)) % 3)
+        want = model.fit(X, y).score(X[rows], None if y is None else y[rows])
+        assert model.score(X, y, sample_weight=weight) == pytest.approx(want), model
+
+
+@pytest.mark.usefixtures("routing")
+def test_routing_takes_weights_to_the_methods_that_ask():
+    X, y = datasets.regression(60, 3)
+    weight, test, train = np.arange(60) % 4, np.arange(20), np.arange(20, 60)
+    ridge = xpml.LinearRegression(9).set_fit_request(sample_weight=True)
+    pipeline = make_pipeline(
+        xpml.StandardScaler().set_fit_request(sample_weight=False),
+        ridge.set_score_request(sample_weight=True),
+    )
+    search = GridSearchCV(pipeline, {}, cv=[(train, test)], error_score="raise")
+    Z = xpml.StandardScaler().fit(X[train]).transform(X)
+    want = clone(ridge).fit(Z[train], y[train], weight[train]).score(Z[test], y[test], weight[test])
+    assert search.fit(X, y, sample_weight=weight).best_score_ == pytest.approx(want)
+
+
+@pytest.mark.usefixtures("routing")
+def test_a_request_is_explicit_checked_and_the_models_own():
+    X, y = datasets.regression(20, 2)
+    with pytest.raises(UnsetMetadataPassedError, match=r"LinearRegression\.set_fit_request"):
+        make_pipeline(xpml.LinearRegression()).fit(X, y, sample_weight=np.ones(20))
+    model = xpml.LogisticRegression().set_partial_fit_request(classes=True, sample_weight="w")
+    clone(model).set_partial_fit_request(classes=False)
+    unpickled = pickle.loads(pickle.dumps(model))
+    assert unpickled.get_metadata_routing().consumes("partial_fit", ["classes", "w"]) == {
+        "classes",
+        "w",
+    }
+    with pytest.raises(TypeError, match="fit takes no 'groups'"):
+        model.set_fit_request(groups=True)
+    with (
+        sklearn.config_context(enable_metadata_routing=False),
+        pytest.raises(RuntimeError, match="off"),
+    ):
+        model.set_fit_request(sample_weight=True)

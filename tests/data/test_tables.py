@@ -119,3 +119,89 @@ def test_ids_that_differ_only_in_spaces_are_refused():
     pairs = pd.DataFrame({"user": ["ann", "ann "], "film": ["Up", "Big"]})
     with pytest.raises(ValueError, match="Column 'user' of pairs has both 'ann' and 'ann '"):
         xpml.CollaborativeFilter().fit(pairs, [1, 2])
+
+
+@libraries
+@pytest.mark.parametrize("header", [str.upper, str.title, lambda text: text.replace(" ", "  ")])
+def test_a_header_matches_in_any_letter_case(frame, header):
+    X = np.random.default_rng(0).normal(size=(9, 4))
+    columns, y = dict(zip(NAMES, X.T.copy(), strict=True)), X @ [1, 2, 3, 4]
+    model = xpml.LinearRegression().fit(frame(columns), y)
+    respelled = frame({header(name): columns[name] for name in reversed(NAMES)})
+    assert_near(model.predict(respelled), y, 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("fitted", "given"),
+    [(["ab", "c"], ["AB", "Ab", "c"]), (["ab", "c"], ["ab ", " ab", "c"]), (["ab", "Ab"], ["AB"])],
+)
+def test_a_header_that_could_mean_two_columns_matches_neither(fitted, given):
+    with pytest.raises(ValueError, match=r"lacks the column\(s\) 'ab'.* instead"):
+        read_table(pd.DataFrame(np.eye(len(given)), columns=given), expected=fitted)
+
+
+def test_the_nearest_spelling_of_a_header_wins():
+    frame = pd.DataFrame({"T ": [1], "t ": [2]})
+    assert read_table(frame, expected=["t", "T"]).values.tolist() == [[2, 1]]
+
+
+@pytest.mark.parametrize(
+    "X",
+    [
+        pd.DataFrame(np.eye(2), columns=["1", "1"]),
+        pd.DataFrame(np.eye(2), columns=[1, "1"]),
+        pa.table([[1, 2], [3, 4]], names=["1", "1"]),
+    ],
+)
+def test_a_repeated_header_is_named(X):
+    with pytest.raises(ValueError, match=r"X has 2 columns called '1'.*rename"):
+        xpml.PCA().fit(X)
+    with pytest.raises(ValueError, match="pairs has 2 columns called '1'"):
+        xpml.CollaborativeFilter().fit(X, [1, 2])
+
+
+def test_integers_that_numpy_lacks():
+    big = pl.Series([2**100, 0, 2**101], dtype=pl.Int128)
+    assert read_table(big.to_frame()).values.tolist() == [[2.0**100], [0], [2.0**101]]
+    mixed = pl.DataFrame({"big": big, "small": [1, 2, 3]})
+    assert read_table(mixed).values[:, 0].tolist() == big.to_list()
+    assert xpml.metrics.rmse(big, big.to_list()) == xpml.metrics.rmse(mixed, mixed) == 0
+    assert xpml.LogisticRegression().fit(np.eye(3), big).classes_.tolist() == sorted(big)
+    assert xpml.CollaborativeFilter(1).fit(mixed, [1, 2, 3]).users_.tolist() == sorted(big)
+    with pytest.raises(ValueError, match="too large for a float at row 1, column 0"):
+        read_table([[1], [10**400]])
+
+
+def stored(frame, how):
+    table = pa.Table.from_pandas(frame)
+    return {"table": table, "batch": table.to_batches()[0], "polars": pl.from_arrow(table)}[how]
+
+
+@pytest.mark.parametrize(
+    ("how", "index_name"), [("table", None), ("table", "id"), ("batch", "id"), ("polars", None)]
+)
+def test_a_stored_index_is_no_data(how, index_name):
+    homes = pd.DataFrame(
+        {"rooms": [1, 2, 3, 5], "floor": [0, 4, 1, 1], "price": [2, 8, 7, 11]},
+        pd.Index([30, 10, 40, 20], name=index_name),
+    )
+    X, y = stored(homes[["rooms", "floor"]], how), stored(homes[["price"]], how)
+    model = xpml.LinearRegression().fit(X, y)
+    assert model.feature_names_in_.tolist() == ["rooms", "floor"]
+    assert_near(model.coef_, np.array([[2.0, 1.0]]), 1e-12)
+    assert xpml.CollaborativeFilter(1).fit(X, y).users_.tolist() == [1, 2, 3, 5]
+    with pytest.raises(ValueError, match="y has the index of X in another order"):
+        model.fit(X, homes["price"].sort_index())
+
+
+def test_a_feature_that_became_the_stored_index_is_found():
+    frame = pd.DataFrame({"a": [5, 1, 2], "b": [3, 4, 9]})
+    table = pa.Table.from_pandas(frame.set_index("a"))
+    assert read_table(table, expected=["a", "b"]).values.tolist() == frame.to_numpy().tolist()
+
+
+@pytest.mark.parametrize("read", READERS)
+def test_the_row_numbers_of_a_csv_file_are_doubted(read):
+    text = pd.DataFrame({"a": [5, 1, 2]}).to_csv()
+    with pytest.warns(UserWarning, match="first column of X has no header"):
+        xpml.PCA().fit(read(io.BytesIO(text.encode())))

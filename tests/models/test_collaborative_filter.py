@@ -364,3 +364,20 @@ def test_fold_in_leaves_copies_and_the_range_alone():
     twin = copy.copy(model).fold_in([[99, 777]], [100])
     assert (len(model.users_), len(twin.users_)) == (40, 41)
     assert_close(twin.predict(PAIRS), model.predict(PAIRS))
+
+
+@pytest.mark.parametrize(("known", "given"), [("ann", "ann "), (" ann", "ann"), ("é", "e\u0301")])
+def test_another_spelling_of_a_known_id_is_no_new_id(known, given):
+    model = fit([[known, "Up"], ["bob", known]], [1, 2])
+    later = fit([["bob", "Up"]], [1]).fold_in([[known, "Up"]], [1])
+    for call in (
+        lambda: model.fold_in([[given, "Up"]], [5]),
+        lambda: model.fold_in([["cy", "Up"], ["cy ", "Up"]], [5, 5]),
+        lambda: model.predict([["bob", given]]),
+        lambda: model.recommend(given),
+        lambda: later.recommend(given),
+        lambda: xpml.metrics.precision_at_k([[known, "Up"]], [[given, "Up"]]),
+    ):
+        with pytest.raises(ValueError, match="differ only in spaces"):
+            call()
+    assert model.fold_in([["BOB", "Up"]], [5]).users_.tolist() == [*sorted([known, "bob"]), "BOB"]

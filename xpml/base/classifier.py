@@ -9,8 +9,10 @@ from xpml.base.sklearn_protocol import conversion_warning
 from xpml.base.supervised import Supervised
 from xpml.data import chunks, settings
 from xpml.data.arrays import as_array, require_rows, working_dtype
-from xpml.data.labels import Labels, class_factors, items, read_labels, require_distinct_text
+from xpml.data.indexes import require_aligned
+from xpml.data.labels import Labels, class_factors, items, read_labels
 from xpml.data.rows import Rows
+from xpml.data.spelling import doubt_near_spellings, require_distinct_text
 from xpml.data.targets import called, require_given
 from xpml.exceptions import warn
 from xpml.objectives.losses import (
@@ -60,6 +62,7 @@ class Classifier(Supervised):
             )
         if classes is not None:
             classes = read_labels(classes, HOST, "classes").classes
+            require_distinct_text(classes, "classes")
         if hasattr(self, "classes_"):
             self._require_same_classes(self.classes_ if classes is None else classes)
             classes = move(self.classes_, HOST)
@@ -89,6 +92,8 @@ class Classifier(Supervised):
                 f"y has {count} classes, above the limit of {_MAX_CLASSES}: for a quantity, "
                 "use a regressor."
             )
+        if not hasattr(self, "classes_"):
+            doubt_near_spellings(labels.classes, "y")
         outputs = self._n_outputs() if hasattr(self, "classes_") else 1 if count == 2 else count
         self._keep_classes(labels.classes, outputs, rows.xp)
         if outputs == 1:
@@ -159,11 +164,13 @@ class Classifier(Supervised):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows whose label is predicted correctly."""
+        require_aligned(X=X, y=y, sample_weight=sample_weight)
         return metrics.accuracy(y, self.predict(X), sample_weight)
 
 
 def _labels_for(rows: Rows, y: Any) -> Labels:
     require_given(y, "y")
+    require_aligned(rows.indexes, y=y)
     name = called(y, "y")
     if rows.is_local or not chunks.is_chunked(y):
         require_rows(y := as_array(y, name), name, rows.n_rows)

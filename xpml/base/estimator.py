@@ -18,9 +18,12 @@ from xpml.backend import (
 from xpml.backend.sparse import SparseMatrix
 from xpml.base import sklearn_protocol
 from xpml.base.parameters import Parameters
+from xpml.base.routing import Routing
 from xpml.data import chunks
 from xpml.data.arrays import Names, Table, as_numbers, working_dtype
 from xpml.data.blocks import Block
+from xpml.data.headers import doubt_row_numbers
+from xpml.data.indexes import require_aligned
 from xpml.data.rows import Rows
 from xpml.data.sources import rows_of
 from xpml.data.tables import names_array, read_table
@@ -41,7 +44,7 @@ class AllOrNothing:
             self._model.__dict__ = self._before
 
 
-class Estimator(Parameters):
+class Estimator(Parameters, Routing):
     """Attributes that end in `_` came from a fit."""
 
     _kind: ClassVar[str | None] = None
@@ -120,6 +123,7 @@ class Estimator(Parameters):
         """
         with AllOrNothing(self):
             resume = resume and self.__sklearn_is_fitted__()
+            indexes = require_aligned(X=X, sample_weight=sample_weight)
             X, names = self._matching_table(X) if resume else self._table(X)
             n_values = X.values.shape[0] if isinstance(X, SparseMatrix) else math.prod(X.shape)
             xp = fitting_namespace(self.backend, namespace_of(chunks.example(X)), n_values)
@@ -130,10 +134,12 @@ class Estimator(Parameters):
                     self._forget()
                     self.n_features_in_ = X.shape[1]
                     if names is not None:
+                        doubt_row_numbers(names)
                         self._columns_ = [str(name) for name in names]
                         if all(isinstance(name, str) for name in names):
                             self.feature_names_in_ = names_array(names)
                 rows = rows_of(xp, X, working_dtype(xp, self.dtype, X), names)
+                rows.indexes = indexes
                 rows = rows.kept_near().weighted(sample_weight)
                 if not 1e-15 < rows.heaviest < 1e15:
                     rows = rows.but(dtype=xp.wide)  # Products would leave float32's range.
@@ -198,9 +204,11 @@ class Estimator(Parameters):
     def _reading(self, X: Any, sample_weight: Any) -> Iterator[tuple[Rows, Namespace]]:
         """X in float64, for passes that leave the model as it is; and where answers belong."""
         self._require_fitted()
+        indexes = require_aligned(X=X, sample_weight=sample_weight)
         X, names = self._matching_table(X)
         with (xp := self._namespace_for(X)[0]).active():
             rows = rows_of(xp, X, xp.wide, names).kept_near().weighted(sample_weight)
+            rows.indexes = indexes
             with rows.parallel():
                 yield rows, namespace_of(chunks.example(X))
 

@@ -8,6 +8,9 @@ from xpml import metrics
 from xpml.backend import Array
 from xpml.base.estimator import Estimator
 from xpml.data.blocks import Block
+from xpml.data.headers import with_columns
+from xpml.data.indexes import require_aligned
+from xpml.data.native import column_names
 from xpml.data.rows import Rows
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT
 from xpml.objectives.losses import (
@@ -66,6 +69,8 @@ class Regressor(Supervised):
 
     _kind = "regressor"
     _target_shape_: list[int]
+    #: The columns of y, if it was a frame with several.
+    _target_names_: list[str] | None = None
 
     @property
     def _loss(self) -> Loss:
@@ -75,10 +80,13 @@ class Regressor(Supervised):
         return self._with_targets(rows, y), [1, 1]
 
     def _with_targets(self, rows: Rows, y: Any) -> Rows:
-        y = rows.read_targets(y)
+        require_aligned(rows.indexes, y=y)
+        names, y = column_names(y), rows.read_targets(with_columns(y, self._target_names_, "y"))
         shape, known = tuple(y.shape[1:]), getattr(self, "_target_shape_", None)
         if known is None:
             self._target_shape_ = list(shape)
+            if names is not None and len(names) > 1:
+                self._target_names_ = [str(name) for name in names]
         elif math.prod(shape) != math.prod(known):
             raise ValueError(
                 f"y has {math.prod(shape)} targets, but the model has {math.prod(known)}."
@@ -90,5 +98,7 @@ class Regressor(Supervised):
         return self._from_logits(X, lambda _, z: z if self._target_shape_ else z[:, 0])
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² of the predictions, averaged over the targets."""
+        """R² of the predictions, averaged over the targets; NaN if y does not vary."""
+        require_aligned(X=X, y=y, sample_weight=sample_weight)
+        y = with_columns(y, self._target_names_, "y")
         return metrics.r2(y, self.predict(X), sample_weight)

@@ -10,6 +10,8 @@ from xpml.data import settings
 from xpml.data.arrays import Table
 from xpml.data.blocks import Block
 from xpml.data.frames import OUTPUTS, make_frame
+from xpml.data.headers import with_columns
+from xpml.data.indexes import require_aligned
 from xpml.data.rows import Rows
 from xpml.data.tables import names_array
 
@@ -30,6 +32,7 @@ class Transformer(Estimator):
 
     def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
         """Fit to X, and return its transform. y is ignored."""
+        require_aligned(X=X, y=y)  # The next step of a pipeline gets y, but X without its index.
         return self.fit(X, y, sample_weight).transform(X)
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
@@ -74,9 +77,7 @@ class Transformer(Estimator):
     def _transformed_table(self, Z: Any) -> Table:
         """Rows in the form that `transform` gives them."""
         outputs = list(self.get_feature_names_out())
-        table = self._table(Z)
-        if table.names is not None and set(table.names) == set(outputs):
-            table = self._table(Z, outputs)
+        table = self._table(with_columns(Z, outputs, "X", "that transform gives", may_rename=True))
         if table.values.shape[1] != len(outputs):
             raise ValueError(
                 f"X has {table.values.shape[1]} columns, but transform gives {len(outputs)}: "

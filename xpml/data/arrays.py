@@ -7,6 +7,7 @@ over its rows reveals one for free.
 import math
 import numbers
 from collections.abc import Iterator, Mapping, Sequence, Set
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -15,8 +16,11 @@ import numpy as np
 
 from xpml.backend import HOST, Array, DType, Namespace, is_array, namespace_of
 from xpml.backend.sparse import SparseMatrix
+from xpml.data.native import cells
 
 Names = Sequence[Any] | None
+_LISTS = list, tuple
+_RAGGED = "{} is not rectangular: its rows differ in length."
 
 
 class Table(NamedTuple):
@@ -48,14 +52,24 @@ def as_array(data: Any, name: str) -> Array:
             f"{name} is a Dask collection, which xpml never collects: pass {name}.compute(). The "
             "dense estimators take Dask arrays as X, and then as y; .to_dask_array() makes one."
         )
+    return _from_lists(data, name) if isinstance(data, _LISTS) else cells(data, name)
+
+
+def _from_lists(data: Sequence[Any], name: str) -> Array:
+    is_nested = bool(data) and isinstance(data[0], _LISTS)
+    kinds: set[type] = set()
+    with suppress(TypeError):  # A number among the rows, which is refused below.
+        kinds.update(map(type, chain.from_iterable(data) if is_nested else data))
+    # NumPy would pad every text to the longest, and turn 1 or NaN beside it into text.
+    has_text = str in kinds or bytes in kinds or np.str_ in kinds
     try:
-        array = np.asarray(data)
+        array = np.asarray(data, dtype=object if has_text else None)
     except ValueError as error:
-        raise ValueError(f"{name} is not rectangular: its rows differ in length.") from error
-    # From a list, NumPy turns 1 or NaN beside text into text, and rounds huge integers to floats.
-    if isinstance(data, list | tuple) and (
-        array.dtype.kind in "US" or (array.dtype.kind == "f" and (abs(array) > 2.0**53).any())
-    ):
+        raise ValueError(_RAGGED.format(name)) from error
+    if is_nested and array.ndim == 1:
+        raise ValueError(_RAGGED.format(name))
+    # It also rounds huge integers to floats.
+    if array.dtype.kind in "US" or (array.dtype.kind == "f" and (abs(array) > 2.0**53).any()):
         return np.asarray(data, dtype=object)
     return array
 
@@ -84,15 +98,16 @@ def is_missing(value: object) -> bool:
 def _objects_to_floats(array: Array, name: str, names: Names) -> Array:
     kinds = set(map(type, array.flat))
     if all(issubclass(kind, numbers.Real | np.bool_) for kind in kinds):
-        return array.astype(np.float64)
+        with suppress(OverflowError):  # The loop below finds the cell.
+            return array.astype(np.float64)
     if any(issubclass(kind, str | bytes) for kind in kinds):
         # One bad cell makes a reader take its whole column for text, so look for that cell.
         texts = partial(filter, lambda cell: isinstance(cell[1], str | bytes))
         culprits = (cell for cell in texts(np.ndenumerate(array)) if not _spells_number(cell[1]))
         index, value = next(chain(culprits, texts(np.ndenumerate(array))))
         raise ValueError(
-            f"{name} has the text {value!r} at {place(index, names)}: convert it to a number, "
-            "encode it or drop it."
+            f"{name} has the text {value!r:.80} at {place(index, names)}: convert it to a "
+            "number, encode it or drop it."
         )
     floats = np.empty(array.shape)
     for index, value in np.ndenumerate(array):
@@ -100,6 +115,10 @@ def _objects_to_floats(array: Array, name: str, names: Names) -> Array:
             floats[index] = math.nan if np.ndim(value) == 0 and is_missing(value) else float(value)
         except TypeError as error:
             raise TypeError(f"{name} has no number at {place(index, names)}: {error}.") from None
+        except OverflowError:
+            raise ValueError(
+                f"{name} has a number too large for a float at {place(index, names)}: rescale it."
+            ) from None
     return floats
 
 

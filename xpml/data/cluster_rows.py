@@ -46,7 +46,7 @@ class ClusterRows(Rows):
             for name, values in vars(self).items()
             if chunks.is_chunked(values)
         }
-        return vars(self) | shapes
+        return vars(self) | shapes | {"indexes": None}
 
     @property
     def square_limit(self) -> float:
@@ -119,7 +119,7 @@ class ClusterRows(Rows):
 
     def _on_chunk(self, task: Callable[..., Any]) -> Callable[..., Any]:
         """`task(rows, *extras)` as a function of one chunk's arrays."""
-        xp, empty = self.xp, Rows(**vars(self.but(X=None, y=None, weight=None)))
+        xp, empty = self.xp, Rows(**vars(self.but(X=None, y=None, weight=None, indexes=None)))
 
         def run(first_row: int, X: Array, y: Array, weight: Array, *extras: Any) -> Any:
             with xp.active():

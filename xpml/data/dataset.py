@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Self
 from xpml.backend import Array, DType, Namespace, move, namespace_of
 from xpml.data import chunks
 from xpml.data.arrays import Names, stored_size
+from xpml.data.indexes import Indexes
 from xpml.data.labels import Labels, read_labels
 from xpml.data.targets import read_targets, read_weights
 
@@ -35,6 +36,7 @@ class Dataset:
     transform: Callable[[Array], Array] | None = None  # Then applied to a block's X.
     y_shift: Array | None = None
     first_row: int = 0  # Where these rows start, if they are part of more.
+    indexes: Indexes | None = None  # Those of X and the weights, for y to be checked against.
 
     def but(self, **changes: Any) -> Self:
         """The same rows with some fields changed."""

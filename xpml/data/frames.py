@@ -4,7 +4,7 @@ from typing import Any
 
 from xpml.backend import HOST, Array, move
 from xpml.data import chunks
-from xpml.data.tables import as_frame
+from xpml.data.native import as_frame
 
 OUTPUTS = "default", "pandas", "polars"
 
@@ -26,7 +26,7 @@ def make_frame(library: str, values: Array, names: list[str], like: Any) -> Any:
 
 def frame_like(X: Any, values: Array) -> Any:
     """Other rows under X's column names and in its library, if X is a frame."""
-    if (frame := as_frame(X)) is None:
+    if (frame := as_frame(X, "X")) is None:
         return values
     import narwhals as nw
 

@@ -1,5 +1,6 @@
 """User and item ids: integers of any size, or strings."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -7,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from xpml.backend import HOST, Array, Namespace, move, namespace_of
-from xpml.data.arrays import as_array, is_float, is_single, require_finite
-from xpml.data.labels import Labels, items, read_labels
-from xpml.data.tables import as_frame
+from xpml.data.arrays import Names, as_array, is_float, is_single, require_finite
+from xpml.data.headers import IN_FIT, with_columns
+from xpml.data.labels import Labels, items, read_labels, text_array
+from xpml.data.native import as_frame
+from xpml.data.spelling import plain_text, refuse_spellings, require_distinct_text
 
 
-def pair_columns(
-    pairs: Any, name: str = "pairs", expected: list[str] | None = None
-) -> tuple[list[Array], list[str] | None]:
+def pair_columns(pairs: Any, name: str = "pairs") -> tuple[list[Array], list[str] | None]:
     """The two columns, each in its own type, and their names if they have any."""
-    frame, names = as_frame(pairs), None
+    frame, names = as_frame(pairs, name), None
     table = as_array(pairs, name) if frame is None else frame
     if len(table.shape) != 2 or table.shape[1] != 2 or table.shape[0] == 0:
         raise ValueError(
@@ -26,16 +27,22 @@ def pair_columns(
     if frame is None:
         return [table[:, 0], table[:, 1]], None
     names = [str(column) for column in frame.columns]
-    columns = [frame.get_column(column).to_numpy() for column in frame.columns]
-    return columns[::-1] if names[::-1] == expected else columns, names
+    return [as_array(column.to_native(), name) for column in frame.iter_columns()], names
 
 
 def read_pairs(
-    pairs: Any, xp: Namespace, name: str = "pairs", expected: list[str] | None = None
+    pairs: Any, xp: Namespace, name: str = "pairs", expected: Names = None, source: str = IN_FIT
 ) -> tuple[Labels, Labels]:
-    """The users and the items of an array or frame of two columns."""
-    users, things = pair_columns(pairs, name, expected)[0]
+    """The users and the items of two columns. A frame's are picked by any `expected` names."""
+    pairs = with_columns(pairs, expected, name, source, may_rename=True)
+    users, things = pair_columns(pairs, name)[0]
     return read_ids(users, xp, f"Column 0 of {name}"), read_ids(things, xp, f"Column 1 of {name}")
+
+
+def require_distinct_ids(sides: tuple[Labels, Labels], names: Names, name: str = "pairs") -> None:
+    """Raise if a user or an item is blank, or has two spellings."""
+    for column, side in zip(names or (0, 1), sides, strict=True):
+        require_distinct_text(side.classes, f"Column {column!r} of {name}")
 
 
 def read_ids(ids: Any, xp: Namespace, name: str) -> Labels:
@@ -75,9 +82,14 @@ class Vocabulary:
     def _index(self) -> dict[Any, int]:
         return {key: position for position, key in enumerate(items(self.ids) + self.added)}
 
+    @cached_property
+    def _untidy(self) -> dict[str, str]:
+        """The few ids that are not plain text, by their plain spelling."""
+        return _by_plain_text(self._index)
+
     def prepared(self) -> "Vocabulary":
-        """With its index built, so that the first look-up is as quick as the rest."""
-        len(self._index)
+        """With its indexes built, so that the first look-up is as quick as the rest."""
+        len(self._untidy)
         return self
 
     def all(self) -> Array:
@@ -96,6 +108,11 @@ class Vocabulary:
                 f"but {keys[0]!r} is of type {type(keys[0]).__name__}: convert one to the other."
             )
         index = self._index
+        if isinstance(example, str):
+            for key in (key for key in keys if key not in index):
+                plain = plain_text(key)
+                if (known := self._untidy.get(plain, plain)) in index:
+                    refuse_spellings(f"A known {role} id and a given one are", known, key)
         return [index.get(key, -1) for key in keys]
 
     def positions(self, labels: Labels, role: str) -> Array:
@@ -107,9 +124,18 @@ class Vocabulary:
     def add(self, keys: list[Any]) -> None:
         """Append ids that are not known yet."""
         self._index.update(zip(keys, range(len(self), len(self) + len(keys)), strict=True))
+        self._untidy.update(_by_plain_text(keys))
         self.added += keys
 
 
+def _by_plain_text(keys: Collection[Any]) -> dict[str, str]:
+    if not isinstance(next(iter(keys), None), str):
+        return {}
+    return {plain: key for key in keys if (plain := plain_text(key)) != key}
+
+
 def _exact_array(keys: list[Any]) -> Array:
+    if isinstance(keys[0], str):
+        return text_array(keys)
     array = np.array(keys)
     return np.array(keys, dtype=object) if array.dtype.kind == "f" else array

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +12,8 @@ from xpml.backend import HOST, Array, Namespace, move, namespace_of
 from xpml.data import chunks
 from xpml.data.arrays import as_array, is_float, is_missing, require_finite
 from xpml.data.targets import require_given
+
+_LONGEST_PADDED = 64
 
 
 def items(labels: Array) -> list[Any]:
@@ -33,7 +34,7 @@ class Labels:
         position = {label: code for code, label in enumerate(items(classes))}
         if unknown := [label for label in items(self.classes) if label not in position]:
             raise ValueError(
-                f"{name} has the label {unknown[0]!r}, which is not among the classes "
+                f"{name} has the label {unknown[0]!r:.80}, which is not among the classes "
                 f"{items(classes)[:20]}."
             )
         return self._translated(classes, [position[label] for label in items(self.classes)])
@@ -107,7 +108,12 @@ def _encode_objects(values: Array, xp: Namespace, name: str, first_row: int) -> 
     if values.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} must hold class labels.")
     labels = items(values)
-    distinct = set(labels)
+    try:
+        distinct = set(labels)
+    except TypeError as error:
+        raise TypeError(
+            f"{name} has cells that are no labels ({error}): give each one number or string."
+        ) from None
     if any(map(is_missing, distinct)):
         row = next(row for row, item in enumerate(labels, first_row) if is_missing(item))
         raise ValueError(f"{name} has a missing value (NaN) at row {row}: label or drop that row.")
@@ -123,28 +129,16 @@ def _encode_objects(values: Array, xp: Namespace, name: str, first_row: int) -> 
     code_of = {label: code for code, label in enumerate(classes)}
     codes = np.fromiter(map(code_of.__getitem__, labels), np.int32, len(labels))
     is_text = values.dtype == object and all(isinstance(label, str) for label in classes)
-    is_text = is_text and max(map(len, classes)) <= 256  # NumPy pads every string to the longest.
-    return Labels(np.array(classes, dtype=str if is_text else values.dtype), move(codes, xp))
+    return Labels(
+        text_array(classes) if is_text else np.array(classes, values.dtype), move(codes, xp)
+    )
 
 
-def plain_text(text: str) -> str:
-    """Text as it looks: without stray spaces, and with each accent encoded in one way."""
-    return unicodedata.normalize("NFC", text.lstrip("\ufeff").strip())
-
-
-def require_distinct_text(classes: Array, name: str) -> None:
-    """Raise on the labels that a spreadsheet's empty cells and stray spaces leave behind."""
-    if classes.dtype.kind not in "OUT":
-        return
-    seen: dict[str, str] = {}
-    for label in (label for label in classes.tolist() if isinstance(label, str)):
-        if not label.strip():
-            raise ValueError(f"{name} has the blank label {label!r}: label or drop those rows.")
-        if (other := seen.setdefault(plain_text(label), label)) != label:
-            raise ValueError(
-                f"{name} has both {other!a} and {label!a}, which differ only in spaces or in the "
-                "encoding of an accent: make them the same, or rename one."
-            )
+def text_array(texts: list[str]) -> Array:
+    """NumPy strings if all are short. NumPy pads each to the longest, so otherwise objects."""
+    # The padding is NULs, so a text would also lose any that it ends in.
+    can_pad = all(len(text) <= _LONGEST_PADDED and text[-1:] != "\0" for text in texts)
+    return np.array(texts, dtype=str if can_pad else object)
 
 
 def shared_classes(first: Labels, second: Labels, names: str) -> Array:

@@ -6,6 +6,8 @@ import numpy as np
 
 from xpml.backend import HOST, Array, is_array, move, namespace_of
 from xpml.data.arrays import require_finite
+from xpml.data.headers import with_columns_like
+from xpml.data.indexes import require_aligned
 from xpml.data.tables import read_table
 from xpml.exceptions import warn
 
@@ -23,7 +25,8 @@ def ratings_from_matrix(Y: Any, R: Any = None) -> tuple[Array, Array]:
     ([[1, 0]], [4])
     """
     home = namespace_of(Y) if is_array(Y) else HOST
-    Y = _on_host(Y, "Y")
+    require_aligned(Y=Y, R=R)
+    Y, R = _on_host(Y, "Y"), with_columns_like(R, "R", Y, "Y")
     if R is not None:
         R = _on_host(R, "R")
         if R.shape != Y.shape:

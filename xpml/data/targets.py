@@ -4,12 +4,21 @@ from typing import Any
 
 from xpml.backend import Array, Namespace, move
 from xpml.data.arrays import as_numbers, require_finite, require_rows
+from xpml.data.native import column_names
+
+
+def header_of(column: Any) -> str | None:
+    """The text that names a series, or a frame's only column."""
+    if names := column_names(column):
+        label = names[0] if len(names) == 1 else None
+    else:
+        label = None if hasattr(column, "dask") else getattr(column, "name", None)
+    return label if isinstance(label, str) and label else None
 
 
 def called(column: Any, name: str) -> str:
     """An argument's name for messages, with that of the frame's column if it is one."""
-    label = None if hasattr(column, "dask") else getattr(column, "name", None)
-    return f"{name} (column {label!r})" if isinstance(label, str) and label else name
+    return f"{name} (column {label!r})" if (label := header_of(column)) else name
 
 
 def require_given(y: Any, name: str) -> None:
@@ -34,7 +43,7 @@ def read_targets(
     """Finite real targets on `xp`: a vector, or a matrix with a column for each target."""
     require_given(y, name)
     name = called(y, name)
-    names = list(y.columns) if hasattr(y, "columns") and hasattr(y, "dtypes") else None
+    names = column_names(y)
     values = as_numbers(y, name, names)
     if n_rows is not None:
         require_rows(values, name, n_rows, other)

@@ -43,6 +43,8 @@ def _progress(model: Fields) -> None:
 def _targets(model: Fields) -> list[int]:
     shape = model.each("_target_shape_", lambda shape, i: shape.whole(i, 1))
     model.require(len(shape) <= 1, "_target_shape_", "[] or [targets]")
+    if "_target_names_" in model:
+        model.each("_target_names_", Fields.text, shape[0] if shape else 1)
     return shape
 
 

@@ -9,6 +9,8 @@ from xpml.backend import HOST, Namespace, is_array, namespace_of
 from xpml.data import chunks
 from xpml.data.arrays import as_array, require_rows
 from xpml.data.blocks import merged
+from xpml.data.headers import with_columns_like
+from xpml.data.indexes import require_aligned
 from xpml.data.targets import require_some_weight
 
 
@@ -23,7 +25,9 @@ def on_device(*arguments: Any) -> Iterator[Namespace]:
 
 def summed(summarise: Callable[..., Any], y_true: Any, y_pred: Any, sample_weight: Any) -> Any:
     """`summarise` of the three arguments; merged over chunks if `y_pred` is a Dask array."""
+    require_aligned(y_true=y_true, y_pred=y_pred, sample_weight=sample_weight)
     if not chunks.is_chunked(y_pred):
+        y_pred = with_columns_like(y_pred, "y_pred", y_true, "y_true")
         return summarise(y_true, y_pred, sample_weight)
     y_pred = chunks.by_rows(chunks.measured(y_pred))
 

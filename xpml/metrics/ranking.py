@@ -4,7 +4,9 @@ from typing import Any, NamedTuple
 
 from xpml.backend import Array, Namespace
 from xpml.data import settings
-from xpml.data.ids import Vocabulary, read_ids, read_pairs
+from xpml.data.ids import Vocabulary, read_ids, read_pairs, require_distinct_ids
+from xpml.data.indexes import require_aligned
+from xpml.data.native import column_names
 from xpml.data.ratings import Ratings, stable_order
 from xpml.data.targets import read_targets
 from xpml.metrics.arguments import on_device
@@ -65,7 +67,9 @@ def _ranks(xp: Namespace, sorted_users: Array) -> Array:
 
 def _hits(xp: Namespace, relevant: Any, recommended: Any, k: int, gains: Any) -> _Hits:
     settings.integer("k", k)
-    users, items = read_pairs(relevant, xp, "relevant")
+    require_aligned(relevant=relevant, gains=gains)
+    (users, items), names = read_pairs(relevant, xp, "relevant"), column_names(relevant)
+    require_distinct_ids((users, items), names, "relevant")
     m, n_users, n_items = users.codes.shape[0], len(users.classes), len(items.classes)
     gains = (
         xp.ones(m, dtype=xp.wide)
@@ -83,7 +87,7 @@ def _hits(xp: Namespace, relevant: Any, recommended: Any, k: int, gains: Any) ->
             read_ids(recommended[1], xp, "recommended"),
         )
     else:
-        given = read_pairs(recommended, xp, "recommended")
+        given = read_pairs(recommended, xp, "recommended", names, "of relevant")
     who = Vocabulary(users.classes).positions(given[0], "user")
     what = Vocabulary(items.classes).positions(given[1], "item")
     order = stable_order(xp, who + 1, n_users + 1)

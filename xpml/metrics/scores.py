@@ -5,8 +5,12 @@ from typing import Any, NamedTuple
 from xpml.backend import HOST, Array, Namespace, move
 from xpml.data import settings
 from xpml.data.arrays import as_array, require_rows
+from xpml.data.headers import class_positions
+from xpml.data.indexes import require_aligned
 from xpml.data.labels import Labels, items, read_labels, shared_classes
-from xpml.data.targets import read_targets, read_weights
+from xpml.data.native import column_names
+from xpml.data.spelling import doubt_near_spellings, require_one_spelling
+from xpml.data.targets import header_of, read_targets, read_weights
 from xpml.metrics.arguments import on_device, summed
 
 
@@ -57,6 +61,7 @@ def precision_recall_f1(
     PrecisionRecallF1(precision=1.0, recall=0.25, f1=0.4)
     """
     settings.choice("average", average, "binary", "macro", "weighted")
+    require_aligned(y_true=y_true, y_pred=y_pred, sample_weight=sample_weight)
     with on_device(y_true, y_pred) as xp:
         truth, guess, weight = _label_pair(xp, y_true, y_pred, sample_weight)
         classes = items(truth.classes)
@@ -89,29 +94,38 @@ def log_loss(
     """The mean of −log(the probability given to the true label).
 
     `probabilities` is (m, k) with a column for each of `classes`, which default to the sorted
-    labels of `y_true`; or (m,) for the second of two classes. 0 counts as the float's epsilon.
+    labels of `y_true`; or (m,) for the second of two classes. Columns that are named after
+    classes are matched by name. 0 counts as the float's epsilon.
 
     >>> from xpml import metrics
     >>> round(metrics.log_loss(["no", "yes"], [[0.5, 0.5], [0.5, 0.5]]), 3)
     0.693
     """
+    require_aligned(y_true=y_true, probabilities=probabilities, sample_weight=sample_weight)
     with on_device(y_true, probabilities) as xp:
-        truth = read_labels(y_true, xp, "y_true")
+        truth = _read_truth(y_true, xp)
         if classes is not None:
             truth = truth.recoded(move(as_array(classes, "classes"), HOST), "y_true")
         m = truth.codes.shape[0]
         p = read_targets(probabilities, xp, m, "probabilities", "y_true")
         least = xp.eps(p.dtype)
         p = xp.reshape(xp.cast(p, xp.wide), (m, -1))
-        p = xp.concat([1 - p, p], axis=1) if p.shape[1] == 1 else p
-        if p.shape[1] != truth.classes.shape[0]:
+        labels, columns = items(truth.classes), xp.astype(truth.codes, xp.int64)
+        if p.shape[1] == 1:
+            is_of_first = _class_named(probabilities, labels) == labels[0]
+            p, order = xp.concat([p, 1 - p] if is_of_first else [1 - p, p], axis=1), None
+        else:
+            order = class_positions(column_names(probabilities), labels, "probabilities")
+        if order is not None:
+            columns = xp.take(xp.asarray(order, dtype=xp.int64), columns, axis=0)
+        elif p.shape[1] != len(labels):
             raise ValueError(
-                f"probabilities has {p.shape[1]} classes, but there are "
-                f"{truth.classes.shape[0]} labels: pass classes=model.classes_."
+                f"probabilities has {p.shape[1]} classes, but there are {len(labels)} labels: "
+                "pass classes=model.classes_."
             )
         if xp.min(p) < 0 or xp.max(xp.abs(xp.sum(p, axis=1) - 1)) > 1e-2:
             raise ValueError("probabilities must lie in [0, 1] and sum to 1 in each row.")
-        given = xp.take_along_axis(p, xp.astype(truth.codes, xp.int64)[:, None], axis=1)[:, 0]
+        given = xp.take_along_axis(p, columns[:, None], axis=1)[:, 0]
         weight = read_weights(sample_weight, xp, m, "y_true")
         return -float(_mean(xp, xp.log(xp.maximum(given, least)), weight)) + 0.0
 
@@ -119,15 +133,18 @@ def log_loss(
 def roc_auc(y_true: Any, scores: Any, sample_weight: Any = None, *, positive: Any = None) -> float:
     """The chance that a positive row outscores a negative one, with ties counting half.
 
-    `scores` is (m,). The label `positive` is by default the larger of two.
+    `scores` is (m,). The label `positive` is by default the one that a column of scores is named
+    after, or else the larger of two.
 
     >>> from xpml import metrics
     >>> metrics.roc_auc([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8])
     0.75
     """
+    require_aligned(y_true=y_true, scores=scores, sample_weight=sample_weight)
     with on_device(y_true, scores) as xp:
-        truth = read_labels(y_true, xp, "y_true")
+        truth = _read_truth(y_true, xp)
         m, classes = truth.codes.shape[0], items(truth.classes)
+        positive = _class_named(scores, classes) if positive is None else positive
         scores = read_targets(scores, xp, m, "scores", "y_true")
         if scores.ndim == 2 and scores.shape[1] > 1:
             raise ValueError("scores must be a vector: pass the positive class's column.")
@@ -180,6 +197,23 @@ def _mean(xp: Namespace, values: Array, weight: Array | None) -> Array:
     return xp.matmul(weight, values) / xp.sum(weight)
 
 
+def _read_truth(y_true: Any, xp: Namespace) -> Labels:
+    truth = read_labels(y_true, xp, "y_true")
+    _check_spelling(truth.classes, "y_true")
+    return truth
+
+
+def _check_spelling(classes: Array, name: str) -> None:
+    require_one_spelling(classes, name)
+    doubt_near_spellings(classes, name)
+
+
+def _class_named(column: Any, classes: list[Any]) -> str | None:
+    """The class that one column is named after. A number is no name: pandas makes those up."""
+    header = header_of(column)
+    return header if header in classes else None
+
+
 def _label_pair(
     xp: Namespace, y_true: Any, y_pred: Any, sample_weight: Any
 ) -> tuple[Labels, Labels, Array | None]:
@@ -187,6 +221,7 @@ def _label_pair(
     m = truth.codes.shape[0]
     require_rows(guess.codes, "y_pred", m, "y_true")
     classes = shared_classes(truth, guess, "y_true and y_pred")
+    _check_spelling(classes, "y_true with y_pred")
     return (
         truth.recoded(classes),
         guess.recoded(classes),

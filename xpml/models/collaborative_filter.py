@@ -13,8 +13,9 @@ from xpml.base.estimator import AllOrNothing
 from xpml.base.iterative import Monitored
 from xpml.data import settings
 from xpml.data.arrays import working_dtype
-from xpml.data.ids import Vocabulary, pair_columns, read_pairs
-from xpml.data.labels import Labels, items, require_distinct_text
+from xpml.data.ids import Vocabulary, pair_columns, read_pairs, require_distinct_ids
+from xpml.data.indexes import require_aligned
+from xpml.data.labels import Labels, items
 from xpml.data.ratings import Ratings, with_room
 from xpml.data.rows import Rows
 from xpml.data.targets import read_targets
@@ -83,12 +84,12 @@ class CollaborativeFilter(Monitored, FactorModel):
     def fit(self, pairs: Any, ratings: Any) -> Self:
         """Fit to m (user, item) pairs and their ratings. A repeated pair keeps its last rating."""
         solver = settings.choice("solver", self.solver, "als", "lbfgs")
+        require_aligned(pairs=pairs, ratings=ratings)
         columns, names = pair_columns(pairs)
         xp = fitting_namespace(self.backend, namespace_of(columns[0]), columns[0].shape[0])
         with AllOrNothing(self), xp.active(), xp.parallel(64 * columns[0].shape[0]):
             users, things = read_pairs(pairs, xp)
-            for j, side in enumerate((users, things)):
-                require_distinct_text(side.classes, f"Column {names[j] if names else j!r} of pairs")
+            require_distinct_ids((users, things), names)
             values = _read_ratings(ratings, xp, users)
             values = xp.cast(values, xp.wide) if values.dtype != xp.float32 else values
             dtype, n_items = working_dtype(xp, self.dtype, values), len(things.classes)
@@ -178,8 +179,10 @@ class CollaborativeFilter(Monitored, FactorModel):
 
         The items stay as they are, so ratings of items that the fit did not see are left out.
         """
+        require_aligned(pairs=pairs, ratings=ratings)
         with (xp := self._xp).active():
             users, things = read_pairs(pairs, xp, expected=self._pair_names_)
+            require_distinct_ids((users, things), self._pair_names_)
             given, keys = _read_ratings(ratings, xp, users), items(users.classes)
             known = self._user_ids_.lookup(keys, "user")
             what = self._item_ids_.positions(things, "item")

@@ -9,6 +9,7 @@ from xpml.backend import HOST, Array, Namespace, is_array, move, namespace_of
 from xpml.base.estimator import Estimator
 from xpml.data import settings
 from xpml.data.ids import Vocabulary, read_ids, read_pairs
+from xpml.data.indexes import require_aligned
 from xpml.data.labels import Labels
 from xpml.data.labels import items as listed
 from xpml.data.ratings import Ratings
@@ -103,9 +104,10 @@ class FactorModel(Estimator):
             low, high = self._range_
             return move(xp.minimum(xp.maximum(self.mean_ + self._scale_ * scores, low), high), home)
 
-    def score(self, pairs: Any, ratings: Any) -> float:
-        """R² of the predicted ratings."""
-        return metrics.r2(ratings, self.predict(pairs))
+    def score(self, pairs: Any, ratings: Any, sample_weight: Any = None) -> float:
+        """R² of the predicted ratings; NaN if the ratings do not vary."""
+        require_aligned(pairs=pairs, ratings=ratings, sample_weight=sample_weight)
+        return metrics.r2(ratings, self.predict(pairs), sample_weight)
 
     def recommend(
         self, users: Any = None, n: int = 10, exclude_seen: bool = True, items: Any = None

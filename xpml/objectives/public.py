@@ -6,6 +6,9 @@ from typing import Any
 from xpml.backend import Array, move, namespace_of
 from xpml.data import settings
 from xpml.data.arrays import as_numbers, require_finite, working_dtype
+from xpml.data.headers import with_columns_like
+from xpml.data.indexes import require_aligned, require_order_of_columns, row_index
+from xpml.data.native import column_names
 from xpml.data.rows import Rows
 from xpml.data.tables import read_table
 from xpml.data.targets import read_targets
@@ -77,7 +80,10 @@ def network(
     (0.693, [[-0.5, -0.25]])
     """
     losses = {"sigmoid": LOGISTIC, "softmax": SOFTMAX, "identity": SQUARED}
-    loss, thetas = losses[settings.choice("output", output, *losses)], read_thetas(thetas)
+    loss, given = losses[settings.choice("output", output, *losses)], list(thetas)
+    thetas = read_thetas(given)
+    require_order_of_columns((column_names(given[0]) or [])[1:], "thetas[0]", X, "X")
+    require_order_of_columns(row_index(given[-1]), "thetas[-1]", Y, "Y")
     rows = _rows(loss, X, Y, *thetas)
     xp, sizes = rows.xp, (thetas[0].shape[1] - 1, *(theta.shape[0] for theta in thetas))
     if (sizes[0], sizes[-1]) != (rows.n_features, rows.n_outputs):
@@ -114,6 +120,13 @@ def collaborative(
     (4.5, [[-6.0]], [[-3.0], [0.0]])
     """
     names, l2 = ("Y", "R", "item_factors", "user_factors"), settings.number("l2", l2)
+    require_aligned(Y=Y, R=R, item_factors=item_factors)
+    R = with_columns_like(R, "R", Y, "Y")
+    # The gradients are plain arrays in the order of the factors, so those are never rearranged.
+    require_order_of_columns(row_index(user_factors), "user_factors", Y, "Y")
+    require_order_of_columns(
+        column_names(user_factors), "user_factors", item_factors, "item_factors"
+    )
     Y, R, X, Theta = (
         read_table(*pair).values
         for pair in zip((Y, R, item_factors, user_factors), names, strict=True)
@@ -152,7 +165,9 @@ def read_thetas(thetas: Sequence[Any]) -> list[Array]:
 
 
 def _linear_model(loss: Loss, theta: Any, X: Any, y: Any, l2: float) -> tuple[Array, Array]:
-    theta = as_numbers(theta, "theta")
+    if (labels := row_index(theta)) is not None:
+        require_order_of_columns(labels[1:], "theta", X, "X")
+    y, theta = with_columns_like(y, "y", theta, "theta"), as_numbers(theta, "theta")
     rows = _rows(loss, X, y, theta)
     xp, wanted = rows.xp, (1 + rows.n_features, rows.n_outputs)
     if tuple(theta.shape) != wanted and (*theta.shape, 1) != wanted:
@@ -173,9 +188,10 @@ def _linear_model(loss: Loss, theta: Any, X: Any, y: Any, l2: float) -> tuple[Ar
 
 def _rows(loss: Loss, X: Any, y: Any, *parameters: Array) -> Rows:
     """X and y as rows on X's device, with y checked against what the loss can take."""
+    name = "Y" if loss is SOFTMAX else "y"
+    require_aligned(X=X, **{name: y})
     X, names = read_table(X)
-    xp, name = namespace_of(X), "Y" if loss is SOFTMAX else "y"
-    with xp.active():
+    with (xp := namespace_of(X)).active():
         y = read_targets(y, xp, X.shape[0], name)
         y = xp.reshape(xp.cast(y, xp.wide), (X.shape[0], -1))
         if loss is not SQUARED and xp.any((y < 0) | (y > 1)):
