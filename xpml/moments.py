@@ -7,6 +7,7 @@ needs no shifted copy at all.
 """
 
 from dataclasses import dataclass
+from enum import Enum
 from functools import partial
 
 from xpml.backend import Array, Namespace, namespace_of
@@ -20,7 +21,21 @@ SINGLE_CONDITION = 3e3
 DOUBLE_CONDITION = 1e6
 
 _RANK_CUTOFF = 1e-12  # Of a column's length: some thousand roundings of the products.
+_COARSE_CUTOFF = 1e-9  # The coefficients for a stronger direction cancel with digits to spare.
 _SMALL_BYTES = 1 << 18  # Up to here float64 costs nothing.
+
+
+class Reading(Enum):
+    """How weak a direction may be, and still count as being in the data."""
+
+    ROUNDED = "stronger than the rounding of the stored values, which may be float32"
+    EXACT = "stronger than float64's rounding"
+    COARSE = "far stronger than that"
+
+    @classmethod
+    def usual(cls, l2: float) -> "Reading":
+        """A penalty tames the directions that rounding has made, so it need not leave them out."""
+        return cls.EXACT if l2 else cls.ROUNDED
 
 
 @dataclass(frozen=True)
@@ -56,16 +71,16 @@ class Moments:
         """Each feature's sum of squared deviations."""
         return _diagonal(namespace_of(self.mean), self.scatter)
 
-    def noise(self, norms: Array, as_exact: bool) -> Array:
-        """For columns of these lengths, the length of a change to each that is only rounding.
+    def noise(self, norms: Array, reading: Reading) -> Array:
+        """For columns of these lengths, the length of a change to each that counts as rounding.
 
-        A direction that is no longer than that is not in the data. `as_exact` keeps those that
-        float32 storage has made, which a penalty tames; no float could hold those of float64.
+        A direction that is no longer than that is not in the data.
         """
         xp, n = namespace_of(self.mean), self.rounding.shape[0]
         stored = xp.sqrt(norms * norms + self.weight * self.mean[:n] ** 2)
-        noise = xp.maximum(_RANK_CUTOFF * norms, 2 * xp.eps(xp.wide) * stored) + 1e-150
-        if as_exact:
+        cutoff = _COARSE_CUTOFF if reading is Reading.COARSE else _RANK_CUTOFF
+        noise = xp.maximum(cutoff * norms, 2 * xp.eps(xp.wide) * stored) + 1e-150
+        if reading is not Reading.ROUNDED:
             return noise
         return xp.maximum(noise, xp.minimum(self.rounding * self.weight**0.5, 1e-3 * norms))
 

@@ -32,6 +32,10 @@ def _assert_unbeaten(case, model, problem, rivals):
     share, floor = case.xp.by_width(1e-6, 1e-5), case.xp.by_width(1e-10, 1e-7)
     if model.solver in ("sgd", "adam"):  # Their default `tol` is 1e-3, of all the costs together.
         costs, least, constant, share, floor = costs.sum(), least.sum(), constant.sum(), 1e-2, 1e-7
+    if case.xp.width == np.float32 and not model.l2 and problem.has_only_rounding_in_a_direction():
+        # A fit may leave that out, and is then the optimum for values one rounding away.
+        blur = np.linalg.norm(problem.rounding[:, None] * theta[1:].astype(float), axis=0)
+        least = (np.sqrt(least) + np.max(blur) / np.sqrt(problem.w.sum())) ** 2
     # A constant target leaves no variance to measure by.
     floor = floor * constant + (100 * np.finfo(case.xp.width).eps * np.abs(problem.Y).max()) ** 2
     assert np.all(costs <= least * (1 + share) + floor), (

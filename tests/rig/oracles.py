@@ -4,6 +4,8 @@ A rival is any θ whose cost is worked out in extended precision. It need not be
 is wrong if a rival beats it, so a weak rival can miss a fault but cannot invent one.
 """
 
+from functools import cached_property
+
 import numpy as np
 import scipy.linalg
 import scipy.optimize
@@ -53,13 +55,23 @@ class Problem:
             level = np.log(level) - (self.loss == "logistic") * np.log1p(-level)
         return np.vstack([level * self.intercept, np.zeros((self.X.shape[1], len(level)))])
 
+    @cached_property
+    def _spectrum(self):
+        """The sizes and slopes of the scaled columns' directions, and which are above rounding."""
+        unscale = np.divide(1, self.norms, where=self.norms > 0, out=np.zeros_like(self.norms))
+        A = np.sqrt(self.w)[:, None] * self.X * unscale
+        _, sizes, right = _svd(np.linalg.qr(A, "r") if len(A) > A.shape[1] else A)
+        noise = np.linalg.norm(right * np.minimum(30 * self.rounding * unscale, 1e-2), axis=1)
+        return sizes, unscale[:, None] * right.T, sizes > np.maximum(noise, 1e-9 * sizes[0])
+
     def directions(self):
         """Slopes whose logits are orthonormal, and that do not lean on the values' rounding."""
-        unscale = np.divide(1, self.norms, where=self.norms > 0, out=np.zeros_like(self.norms))
-        _, sizes, right = _svd(np.sqrt(self.w)[:, None] * self.X * unscale)
-        noise = np.linalg.norm(right * np.minimum(30 * self.rounding * unscale, 1e-2), axis=1)
-        is_real = sizes > np.maximum(noise, 1e-9 * sizes[0])
-        return unscale[:, None] * right[is_real].T / sizes[is_real]
+        sizes, slopes, is_real = self._spectrum
+        return slopes[:, is_real] / sizes[is_real]
+
+    def has_only_rounding_in_a_direction(self):
+        sizes, _, is_real = self._spectrum
+        return np.any(sizes[~is_real] > 1e-13)
 
     def row_space(self, rank):
         """Orthonormal slopes that span the rows, by QR with sorting and pivoting."""
@@ -71,7 +83,10 @@ class Problem:
         """Centred θs from Newton's method in two subspaces, moving from `start` or a constant."""
         start = self.constant() if start is None else start
         directions = self.directions()
-        for basis in (directions, self.row_space(directions.shape[1])):
+        bases = [directions]
+        if directions.shape[1] < np.count_nonzero(self.norms):
+            bases.append(self.row_space(directions.shape[1]))
+        for basis in bases:
             outputs = [slice(None)] if self.loss == "softmax" else range(start.shape[1])
             columns = [np.arange(start.shape[1])[j].reshape(-1) for j in outputs]
             yield np.hstack([self._newton(start[:, j], basis, self.Y[:, j]) for j in columns])

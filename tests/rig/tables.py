@@ -17,7 +17,7 @@ def log_uniform(rng, low, high):
 def shape(rng, most_values, least_rows=2, most_columns=1500):
     """Rows and columns, drawn continuously so that every threshold has cases on both sides."""
     # Large cases take most of the time, so they are drawn less often.
-    values = log_uniform(rng, 8, most_values if rng.random() < 0.25 else min(most_values, 30_000))
+    values = log_uniform(rng, 8, most_values if rng.random() < 0.15 else min(most_values, 30_000))
     family = rng.choice(["tall", "square", "wide"], p=[0.6, 0.2, 0.2])
     if family == "square":
         n = max(round(values**0.5), 1)

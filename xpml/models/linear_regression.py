@@ -10,7 +10,7 @@ from xpml.exceptions import ConvergenceWarning, warn
 from xpml.models.linear_base import LinearModel
 from xpml.moments import Moments
 from xpml.objectives.losses import SQUARED
-from xpml.solvers.checks.linear import USUAL_TOL, Fit, Verdict, decided
+from xpml.solvers.checks.linear import USUAL_TOL, Fit, Verdict, constant_fit, decided
 from xpml.solvers.conjugate import broad_routes
 from xpml.solvers.factored import Factored, extended
 from xpml.solvers.least_squares import Solution, from_summary, least_squares
@@ -85,11 +85,11 @@ class LinearRegression(LinearModel, Regressor):
             rows = self._with_targets(rows, y)
             objective = self._objective(rows, SQUARED)
             if is_direct and rows.n_features > rows.square_limit:
-                start = rows.xp.zeros((1 + rows.n_features, rows.n_outputs), dtype=rows.xp.wide)
-                start[0, :] = rows.targets().mean() * objective.intercept
                 with self._monitored(USUAL_TOL) as monitor:
                     routes = broad_routes(objective, monitor)
-                    self._keep_fit(decided(objective, start, routes, monitor), rows)
+                    self._keep_fit(
+                        decided(objective, constant_fit(objective), routes, monitor), rows
+                    )
                 self.rank_ = self._summary_ = None
             elif is_direct:
                 solution, verdict, self._summary_ = least_squares(objective)

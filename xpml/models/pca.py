@@ -10,6 +10,7 @@ from xpml.base.transformer import Transformer
 from xpml.data import settings
 from xpml.data.blocks import Block
 from xpml.data.rows import Rows
+from xpml.moments import Reading
 from xpml.solvers.factored import extended
 from xpml.solvers.principal_axes import Axes, axes_of, principal_axes
 
@@ -174,7 +175,7 @@ class PCA(Transformer):
 def _is_real(axes: Axes) -> Array:
     """Whether each axis has more variance than the rounding of the columns that make it up."""
     xp, columns = namespace_of(axes.squares), axes.columns
-    noise = 8 * columns.noise(xp.sqrt(columns.squares), as_exact=False)
+    noise = 8 * columns.noise(xp.sqrt(columns.squares), Reading.ROUNDED)
     return axes.squares > xp.matmul(axes.vectors**2, noise * noise)
 
 

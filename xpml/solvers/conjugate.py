@@ -12,7 +12,7 @@ from functools import partial
 from xpml.backend import Array, Namespace
 from xpml.data.blocks import Block
 from xpml.data.rows import Rows
-from xpml.moments import centred_targets, moments
+from xpml.moments import Reading, centred_targets, moments
 from xpml.objectives.linear_model import LinearObjective
 from xpml.solvers.checks.linear import Proposal, Route
 from xpml.solvers.factored import factored, summarise
@@ -97,7 +97,7 @@ class _Search:
         choice = xp.astype(xp.arange(n)[:, None] == xp.take(heavy, heaviest), xp.wide)
         summary = factored(summarise(self.features.but(turn=(0 * self.mean, choice))))
         summary = summary if intercept else summary.about_origin()
-        root = by_qr(xp, summary, self.l2, row_basis(summary, as_exact=True)).inverse_root
+        root = by_qr(xp, summary, self.l2, row_basis(summary, Reading.EXACT)).inverse_root
         self.squares = self.squares * (1 - xp.sum(choice, axis=1))
         return xp.matmul(choice, root)
 

@@ -9,13 +9,22 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from xpml.backend import Array, DType, Namespace, namespace_of
+from xpml.backend import Array, Namespace, namespace_of
 from xpml.data.arrays import is_single
 from xpml.data.rows import Rows
-from xpml.moments import DOUBLE_CONDITION, Moments, centred_targets, correlations, moments
+from xpml.moments import DOUBLE_CONDITION, Moments, Reading, centred_targets, correlations, moments
 from xpml.objectives.linear_model import LinearObjective
 from xpml.objectives.losses import SQUARED
-from xpml.solvers.checks.linear import USUAL_TOL, Proposal, Verdict, check, proven, target_unit
+from xpml.solvers.checks.linear import (
+    USUAL_TOL,
+    Best,
+    Proposal,
+    Verdict,
+    check,
+    constant_fit,
+    proven,
+    target_unit,
+)
 from xpml.solvers.factored import STREAM_CONDITION, Factored, factored, is_worth_keeping, summarise
 from xpml.solvers.kernel import Kernel
 from xpml.solvers.reduction import to_row_space
@@ -39,59 +48,61 @@ class Solution(NamedTuple):
     inverse_root: Array | None = None
 
 
-def readings(objective: LinearObjective) -> list[bool]:
-    """Whether to take X's values as exact: at first only if that makes no difference to λ.
+def readings(objective: LinearObjective) -> list[Reading]:
+    """The ways to judge X's rank, each for when the fit by the one before has failed its check.
 
-    A direction that is only float32's rounding is left out, so that a and a + 7 share their weight.
-    But that can cost the fit a small, exact column, which the check then finds.
+    Leaving out float32's rounding lets a and a + 7 share their weight, but can cost the fit a
+    small, exact column. Keeping all that float64 resolves can need coefficients that cancel.
     """
-    return [False, True] if is_single(objective.rows.X) and not objective.l2 else [True]
+    is_rounded = is_single(objective.rows.X) and not objective.l2
+    return [Reading.ROUNDED] * is_rounded + [Reading.EXACT, Reading.COARSE]
 
 
 def least_squares(objective: LinearObjective) -> tuple[Solution, Verdict, Summary | None]:
     """Minimise ‖Xθ − y‖² + λ‖θ'‖². The summary is `None` if it would be as large as big X."""
-    rows, summary = objective.rows, None
+    rows, xp, summary, best = objective.rows, objective.rows.xp, None, None
     is_wide = rows.is_wide and rows.n_features > rows.n_rows
     if is_wide and is_worth_keeping(rows):
         summary = summarise(rows)
-    for as_exact, dtype in _attempts(objective):
-        attempt = (
-            objective if dtype == rows.dtype else replace(objective, rows=rows.but(dtype=dtype))
-        )
+    for attempt, reading in _attempts(objective):
         if is_wide:
-            solution = _in_row_space(attempt, as_exact)
-            if solution.method == _DUAL and rows.dtype == rows.xp.wide:
+            solution = _in_row_space(attempt, reading)
+            if solution.method == _DUAL and rows.dtype == xp.wide:
                 return solution, Verdict(None, False), summary
         else:
-            solution, summary = _in_feature_space(attempt, as_exact)
+            solution, summary = _in_feature_space(attempt, reading)
             if isinstance(summary, Moments) and solution.method.startswith(_NORMAL):
                 return solution, proven(rows, solution.theta, summary), summary
-        verdict = check(objective, Proposal(solution.theta, solution.method), USUAL_TOL)
+        verdict = check(objective, proposal := Proposal(solution.theta, solution.method), USUAL_TOL)
         if verdict.objection is None:
-            break
-    return solution, verdict, summary
+            return solution, verdict, summary
+        best = best or Best(objective, constant_fit(objective))
+        best.consider(proposal)
+    return solution._replace(theta=best.theta), verdict._replace(needs_float64=True), summary
 
 
-def _attempts(objective: LinearObjective) -> Iterator[tuple[bool, DType]]:
-    rows, (first, *others) = objective.rows, readings(objective)
-    yield first, rows.dtype
-    if others or rows.dtype != rows.xp.wide:
-        yield True, rows.xp.wide
+def _attempts(objective: LinearObjective) -> Iterator[tuple[LinearObjective, Reading]]:
+    rows, ways = objective.rows, readings(objective)
+    yield objective, ways[0]
+    in_float64 = replace(objective, rows=rows.but(dtype=rows.xp.wide))
+    for reading in ways[rows.dtype == rows.xp.wide or ways[0] is Reading.ROUNDED :]:
+        yield in_float64, reading
 
 
 def from_summary(summary: Summary, objective: LinearObjective) -> tuple[Solution, Verdict]:
     """The same for rows that are gone, of which the objective has the last batch."""
     rows, xp, n, l2 = objective.rows, objective.rows.xp, objective.rows.n_features, objective.l2
-    solution = _solve(summary, l2, objective.intercept, l2 > 0)
+    solution = _solve(summary, l2, objective.intercept, Reading.usual(l2))
     if solution.method == _NORMAL and rows.dtype == xp.wide:
         return solution, Verdict(None, False)
     rooted, columns = factored(summary), summary.diagonal()
     # A batch may show little of the targets' variance, but the part that X explains is known.
     unit = xp.maximum(target_unit(rows), xp.sum(rooted.root[:, n:] ** 2, axis=0) / rooted.weight)
     objection = None
-    if solution.method != _NORMAL and _objection(rooted, objective, solution, unit):
-        solution = _solve(summary, l2, objective.intercept, True)
-        objection = _objection(rooted, objective, solution, unit)
+    for reading in [*readings(objective)[1:], None] if solution.method != _NORMAL else []:
+        if (objection := _objection(rooted, objective, solution, unit)) is None or reading is None:
+            break
+        solution = _solve(summary, l2, objective.intercept, reading)
     return solution, proven(rows, solution.theta, columns, unit)._replace(objection=objection)
 
 
@@ -111,17 +122,17 @@ def _objection(
     return check(stand_in, Proposal(slopes, solution.method), tol, unit).objection
 
 
-def _in_feature_space(objective: LinearObjective, as_exact: bool) -> tuple[Solution, Summary]:
+def _in_feature_space(objective: LinearObjective, reading: Reading) -> tuple[Solution, Summary]:
     rows, l2, intercept = objective.rows, objective.l2, objective.intercept
     first = None if rows.is_wide else moments(rows)
     if first and first.is_conditioned(min(_goal(rows) / first.eps, DOUBLE_CONDITION)):
-        solution = _solve(first, l2, intercept, as_exact)
+        solution = _solve(first, l2, intercept, reading)
         # An intercept that is a small difference of large means has lost digits all the same.
         level, intercepts = first.mean[rows.n_features :], solution.theta[0, :]
         if rows.nbytes > _SMALL_BYTES or rows.xp.all(abs(level) <= 10 * abs(intercepts)):
             return solution, first
     summary = summarise(rows, first)
-    return _refined(_solve(summary, l2, intercept, as_exact), summary, objective), summary
+    return _refined(_solve(summary, l2, intercept, reading), summary, objective), summary
 
 
 def _goal(rows: Rows) -> float:
@@ -129,7 +140,7 @@ def _goal(rows: Rows) -> float:
     return 2e-5 if rows.dtype != rows.xp.wide else 1e-13 if rows.nbytes > _SMALL_BYTES else 2e-14
 
 
-def _solve(summary: Summary, l2: float, intercept: bool, as_exact: bool) -> Solution:
+def _solve(summary: Summary, l2: float, intercept: bool, reading: Reading) -> Solution:
     xp, n = namespace_of(summary.mean), summary.rounding.shape[0]
     if not intercept:
         summary = factored(summary).about_origin()
@@ -140,7 +151,7 @@ def _solve(summary: Summary, l2: float, intercept: bool, as_exact: bool) -> Solu
         slopes = _by_normal_equations(xp, summary, l2, summary.scatter[:, n:])
         solution = Solution(slopes, int(xp.count_nonzero(summary.squares)), _NORMAL)
     else:
-        solution = by_qr(xp, summary, l2, row_basis(summary, as_exact))
+        solution = by_qr(xp, summary, l2, row_basis(summary, reading))
     intercepts = summary.mean[n:] - xp.matmul(summary.mean[:n], solution.theta)
     return Solution(xp.concat([intercepts[None, :], solution.theta]), *solution[1:])
 
@@ -170,7 +181,7 @@ def by_qr(xp: Namespace, summary: Factored, l2: float, basis: Array) -> Solution
     return Solution(slopes, rank, "QR", basis)
 
 
-def _in_row_space(objective: LinearObjective, as_exact: bool) -> Solution:
+def _in_row_space(objective: LinearObjective, reading: Reading) -> Solution:
     rows, xp, l2 = objective.rows, objective.rows.xp, objective.l2
     kernel = Kernel(rows, centre=objective.intercept)
     # Filling in the direction that centring took out changes no solution.
@@ -185,8 +196,8 @@ def _in_row_space(objective: LinearObjective, as_exact: bool) -> Solution:
         )
         theta = xp.concat([level - xp.matmul(kernel.mean()[None, :], slopes), slopes])
         return Solution(theta, kernel.largest_rank, _DUAL)
-    space = to_row_space(kernel, as_exact)
-    inner, _ = _in_feature_space(replace(objective, rows=space.rows), as_exact)
+    space = to_row_space(kernel, reading)
+    inner, _ = _in_feature_space(replace(objective, rows=space.rows), reading)
     return Solution(space.lift(inner.theta), inner.rank, f"{space.name}, {inner.method}")
 
 

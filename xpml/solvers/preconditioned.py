@@ -14,10 +14,10 @@ from xpml.columns import impression
 from xpml.data.blocks import Block
 from xpml.data.rows import Rows
 from xpml.exceptions import TooLargeError
-from xpml.moments import centred_targets
+from xpml.moments import Reading, centred_targets
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
 from xpml.objectives.losses import SQUARED
-from xpml.solvers.checks.linear import Proposal, Route
+from xpml.solvers.checks.linear import USUAL_TOL, Proposal, Route
 from xpml.solvers.curvature import Curvature
 from xpml.solvers.factored import Factored, factored, summarise
 from xpml.solvers.graded import graded_svd
@@ -67,8 +67,8 @@ class Preconditioned:
         if m > _QUICK_ROW_SPACE and objective.l2:
             yield partial(self._run_warily, m / 30 + m * m / (5 * n))  # The row space's price.
         kernel = Kernel(rows, centre=objective.intercept)
-        for as_exact in readings(objective):
-            space = to_row_space(kernel, as_exact)
+        for reading in readings(objective):
+            space = to_row_space(kernel, reading)
             for route in self._within(space)._tall_routes():
                 yield partial(_lifted, space, route)
 
@@ -83,8 +83,8 @@ class Preconditioned:
             yield replace(wide, method=self.last_resort)._run
             return
         summary = feature_summary(wide.objective.rows, objective.intercept)
-        for as_exact in readings(objective):
-            basis = row_basis(summary, as_exact)
+        for reading in readings(objective):
+            basis = row_basis(summary, reading)
             if _is_even(summary, basis.shape[1]):
                 yield partial(wide._run_to_shortest, summary, basis, steps)
             if basis.shape[1]:
@@ -112,7 +112,8 @@ class Preconditioned:
             return Proposal(theta, self.method.name)
 
     def _run_afresh(self, theta: Array) -> Proposal:
-        """Run with exact Hessians; without θ's slopes if restating the problem has spoilt them."""
+        """The last resort, which is quick to be exact; from zeros if restating has spoilt θ."""
+        self.monitor.tol = min(self.monitor.tol, USUAL_TOL)
         xp, objective = self.objective.rows.xp, self.objective
         zeros = xp.zeros_like(theta)
         return self._run(xp.where(objective(theta)[0] <= objective(zeros)[0], theta, zeros))
@@ -158,8 +159,9 @@ class Preconditioned:
         if is_wary and curvature.is_singular:
             monitor.is_settled = False  # A singular Hessian forecasts nothing.
         elif curvature.is_unbounded or (is_suspect and _is_held_by_nothing(objective, original(x))):
-            x = curvature.before_tails(x)
-            monitor.give_up(_NO_OPTIMUM)
+            x, monitor.is_settled = curvature.before_tails(x), False
+            if self.method.name == self.last_resort.name:  # Shorter steps can mistake a long tail.
+                monitor.give_up(_NO_OPTIMUM)
         if (measured := curvature.measured_at(x)) and shift is not None:
             costs, gradient = measured
             for_slopes = gradient[1:, :] + shift[:, None] * gradient[0, :]
@@ -195,7 +197,7 @@ def _is_held_by_nothing(objective: LinearObjective, theta: Array) -> bool:
         return in_doubt if block.weight is None else in_doubt * block.weight
 
     def rank(rows: Rows) -> int:
-        return rank_of(feature_summary(rows, objective.intercept), as_exact=False)
+        return rank_of(feature_summary(rows, objective.intercept), Reading.ROUNDED)
 
     for j in range(theta.shape[1]):
         scratch = SCRATCH_PER_LOGIT * theta.shape[1]

@@ -7,7 +7,7 @@ from xpml.backend import Array, Namespace, move, namespace_of
 from xpml.backend.random import generator
 from xpml.data.rows import Rows
 from xpml.exceptions import ConvergenceWarning, warn
-from xpml.moments import Moments, moments, require_square
+from xpml.moments import Moments, Reading, moments, require_square
 from xpml.solvers.checks.eigenpairs import are_eigenpairs, is_proven
 from xpml.solvers.factored import Factored, factored, is_worth_keeping, summarise
 from xpml.solvers.graded import graded_svd
@@ -69,7 +69,7 @@ def axes_of(summary: Moments | Factored, wanted: float, quick: Axes | None = Non
     if is_proven(axes.squares, xp.eps(xp.wide)) or _passes(axes, times_scatter):
         return axes
     root = factored(summary)
-    basis = row_basis(root, as_exact=True)
+    basis = row_basis(root, Reading.EXACT)
     image = xp.matmul(root.padded_root(), basis)
     axes = _graded(image, lambda turn: xp.matmul(basis, turn), axes.columns, wanted, "graded SVD")
     return _as_last_resort(axes, times_scatter)
@@ -112,7 +112,7 @@ def _in_row_space(rows: Rows, wanted: float) -> Axes:
     if quick.is_sound(count):
         vectors = quick.lift(xp.eye(count, dtype=xp.wide)).T
         return _tidied(Axes(vectors, quick.squares[:count], columns, quick.name), wanted)
-    space = GradedSpace.of(kernel, as_exact=True)
+    space = GradedSpace.of(kernel, Reading.EXACT)
     axes = _graded(space.image(), space.lift, columns, wanted, space.name)
     return _as_last_resort(axes, lambda vectors: kernel.mixed(kernel.times(vectors.T)).T)
 

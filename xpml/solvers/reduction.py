@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from xpml.backend import Array
 from xpml.data.rows import Rows
+from xpml.moments import Reading
 from xpml.solvers.kernel import Kernel
 from xpml.solvers.row_space import row_space
 
@@ -37,9 +38,9 @@ class Reduction(NamedTuple):
         return reduced
 
 
-def to_row_space(kernel: Kernel, as_exact: bool) -> Reduction:
+def to_row_space(kernel: Kernel, reading: Reading) -> Reduction:
     """Wide data, with no more features than rows."""
-    rows, xp, space = kernel.rows, kernel.xp, row_space(kernel, as_exact)
+    rows, xp, space = kernel.rows, kernel.xp, row_space(kernel, reading)
     if not space.rank:
         nothing = to_basis(rows, space.name, kernel.mean(), xp.zeros((rows.n_features, 0)))
         return nothing._replace(rows=rows.but(X=0 * kernel.root_weight, dtype=xp.wide, names=None))

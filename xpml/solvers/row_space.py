@@ -5,14 +5,13 @@ of AV, which are independent and no more than the rows, and lifted back. V is as
 is never stored: X is read a block of columns at a time.
 """
 
-import math
 from functools import reduce
 from typing import Protocol
 
 from xpml.backend import Array, Namespace, namespace_of
 from xpml.data.blocks import Block
 from xpml.data.rows import Rows
-from xpml.moments import DOUBLE_CONDITION, correlations, moments
+from xpml.moments import DOUBLE_CONDITION, Reading, correlations, moments
 from xpml.solvers.factored import Factored
 from xpml.solvers.kernel import Kernel
 
@@ -20,6 +19,7 @@ from xpml.solvers.kernel import Kernel
 # square of the columns' ratio. These ratios keep the shift small in float64 and in float32.
 _TIER_RATIO = 1e3
 _COARSE_TIER_RATIO = 30.0
+_WEAK = 1e-3  # A direction this much weaker than the strongest magnifies rounding as much.
 
 
 class RowSpace(Protocol):
@@ -80,8 +80,7 @@ class GradedSpace:
     name = "graded row space"
 
     def __init__(self, kernel: Kernel, norms: Array, noise: Array) -> None:
-        xp = self._xp = kernel.xp
-        self._kernel = kernel
+        self._xp, self._kernel = kernel.xp, kernel
         self._left, reach = _staircase(kernel, norms, noise)
         self._columns, self.rank = kernel.columns.but(note=reach), self._left.shape[1]
         self._options = {"scratch": 4 * kernel.rows.n_rows, "at_least": 2 * kernel.rows.n_rows}
@@ -91,12 +90,12 @@ class GradedSpace:
             self._orthonormalise()
 
     @classmethod
-    def of(cls, kernel: Kernel, as_exact: bool) -> "GradedSpace":
+    def of(cls, kernel: Kernel, reading: Reading) -> "GradedSpace":
         """For the user's own rows."""
         rows, norms = kernel.rows, kernel.column_norms()
         kernel.require_no_wild_row(norms)
         columns = moments(rows.but(y=None, n_classes=0, dtype=rows.xp.wide), diagonal=True)
-        return cls(kernel, norms, columns.noise(norms, as_exact))
+        return cls(kernel, norms, columns.noise(norms, reading))
 
     def _basis(self, block: Block) -> Array:
         """Some rows of V, with the same rounding every time."""
@@ -143,30 +142,54 @@ class GradedSpace:
 def _staircase(kernel: Kernel, norms: Array, noise: Array) -> tuple[Array, Array]:
     """Q, of shape (rows, rank), and how many of its directions each column reaches."""
     xp, m = kernel.xp, kernel.rows.n_rows
-    varies = norms > noise
-    ratio = _COARSE_TIER_RATIO if xp.any(varies & (noise > 1e-9 * norms)) else _TIER_RATIO
-    tiers = xp.where(varies, xp.floor(xp.log(xp.max(norms) / norms) / math.log(ratio)), -1.0)
+    is_left = norms > noise
+    ratio = _COARSE_TIER_RATIO if xp.any(is_left & (noise > 1e-9 * norms)) else _TIER_RATIO
     left, root = xp.zeros((m, 0), dtype=xp.wide), xp.zeros((0, m), dtype=xp.wide)
     reach, count, size = xp.zeros(norms.shape[0], dtype=xp.int64), 0, max(4 * m, 1024)
-    for tier in sorted(xp.floats(xp.unique_values(tiers[varies]))):
-        numbers = xp.nonzero(tiers == tier)[0]
-        if left.shape[1] < kernel.largest_rank:
-            count += numbers.shape[0]
-            for start in range(0, numbers.shape[0], size):
-                some = numbers[start : min(start + size, numbers.shape[0])]
-                scaled = kernel.part(kernel.columns.take(some)) / xp.take(noise, some)[:, None]
-                root = xp.concat([root, scaled])
-                root = xp.qr_triangle(root) if root.shape[0] > m else root
-            _, sizes, spanned = xp.linalg.svd(root, full_matrices=False)
-            rank = min(_above_noise(xp, sizes, count / m), kernel.largest_rank)
-            left = _widened(xp, left, spanned[: max(rank, left.shape[1]), :].T)
-        reach = xp.where(tiers == tier, left.shape[1], reach)
-    return left, reach
+    while xp.any(is_left) and left.shape[1] < kernel.largest_rank:
+        is_due = is_left & (norms * ratio > xp.max(xp.where(is_left, norms, 0.0)))
+        numbers = xp.nonzero(is_due)[0]
+        count += numbers.shape[0]
+        for start in range(0, numbers.shape[0], size):
+            some = numbers[start : min(start + size, numbers.shape[0])]
+            scaled = kernel.part(kernel.columns.take(some)) / xp.take(noise, some)[:, None]
+            root = xp.concat([root, scaled])
+            root = xp.qr_triangle(root) if root.shape[0] > m else root
+        _, sizes, spanned = xp.linalg.svd(root, full_matrices=False)
+        rank = max(min(_above_noise(xp, sizes, count), kernel.largest_rank), left.shape[1])
+        left = _widened(xp, left, spanned[:rank, :].T)
+        if rank and sizes[rank - 1] < _WEAK * sizes[0] and xp.any(is_left & ~is_due):
+            is_due = is_due | (
+                is_left & _is_spanned(kernel, noise, spanned[:rank, :], sizes[:rank])
+            )
+        reach, is_left = xp.where(is_due, rank, reach), is_left & ~is_due
+    return left, xp.where(is_left, left.shape[1], reach)
 
 
-def _above_noise(xp: Namespace, sizes: Array, columns_per_row: float = 1.0) -> int:
-    """The rank, from the singular values of columns in units of their noise, which adds up."""
-    return int(xp.count_nonzero(sizes > max(columns_per_row, 1) ** 0.5))
+def _is_spanned(kernel: Kernel, noise: Array, directions: Array, sizes: Array) -> Array:
+    """Whether each column is a combination of larger ones, as a duration is of two timestamps.
+
+    Their difference is blurred by their rounding, so such a column sticks out of their span by more
+    than its own noise. That must not count as a part along any later direction.
+    """
+    xp, norm = kernel.xp, kernel.xp.linalg.vector_norm
+
+    def is_spanned(block: Block) -> Array:
+        columns = kernel.part(block) / block.note[:, None]
+        along = xp.matmul(columns, directions.T)
+        off = norm(columns - xp.matmul(along, directions), axis=1)
+        return (off <= norm(along / sizes, axis=1)) & (off <= 1e-6 * norm(columns, axis=1))
+
+    return kernel.columns.but(note=noise).map(is_spanned, scratch=4 * kernel.rows.n_rows)
+
+
+def _above_noise(xp: Namespace, sizes: Array, n_columns: int) -> int:
+    """The rank, from the singular values of columns in units of their noise.
+
+    Where many columns share few directions, their noise adds up.
+    """
+    directions = max(int(xp.count_nonzero(sizes > 1)), 1)
+    return int(xp.count_nonzero(sizes > max(n_columns / directions, 1) ** 0.5))
 
 
 def _widened(xp: Namespace, narrow: Array, wide: Array) -> Array:
@@ -176,29 +199,29 @@ def _widened(xp: Namespace, narrow: Array, wide: Array) -> Array:
     return xp.matmul(wide, xp.linalg.qr(xp.matmul(wide.T, narrow), mode="complete")[0])
 
 
-def row_space(kernel: Kernel, as_exact: bool) -> RowSpace:
+def row_space(kernel: Kernel, reading: Reading) -> RowSpace:
     """The quick basis where it is sound, and otherwise the graded one."""
     space = KernelSpace(kernel)
-    return space if space.is_sound(space.rank) else GradedSpace.of(kernel, as_exact)
+    return space if space.is_sound(space.rank) else GradedSpace.of(kernel, reading)
 
 
-def rank_of(summary: Factored, as_exact: bool) -> int:
+def rank_of(summary: Factored, reading: Reading) -> int:
     """The rank of the features behind a square root."""
-    xp, (root, _, noise) = namespace_of(summary.mean), _with_noise(summary, as_exact)
-    return _above_noise(xp, xp.linalg.svdvals(root / noise), root.shape[1] / root.shape[0])
+    xp, (root, norms, noise) = summary.xp, _with_noise(summary, reading)
+    return _above_noise(xp, xp.linalg.svdvals(root / noise), int(xp.count_nonzero(norms > noise)))
 
 
-def row_basis(summary: Factored, as_exact: bool) -> Array:
+def row_basis(summary: Factored, reading: Reading) -> Array:
     """V for the features behind a square root. If they are independent, it just selects them."""
-    xp, (root, norms, noise) = namespace_of(summary.mean), _with_noise(summary, as_exact)
+    xp, (root, norms, noise) = namespace_of(summary.mean), _with_noise(summary, reading)
     varying = xp.nonzero(norms > noise)[0]
-    if varying.shape[0] <= root.shape[0] and rank_of(summary, as_exact) == varying.shape[0]:
+    if varying.shape[0] <= root.shape[0] and rank_of(summary, reading) == varying.shape[0]:
         return xp.astype(xp.arange(norms.shape[0])[:, None] == varying, xp.wide)
     space = GradedSpace(Kernel(Rows(xp, root, xp.wide), centre=False), norms, noise)
     return space.lift(xp.eye(space.rank, dtype=xp.wide))
 
 
-def _with_noise(summary: Factored, as_exact: bool) -> tuple[Array, Array, Array]:
+def _with_noise(summary: Factored, reading: Reading) -> tuple[Array, Array, Array]:
     xp, columns = namespace_of(summary.mean), summary.diagonal()
     root, norms = summary.padded_root()[:, : columns.squares.shape[0]], xp.sqrt(columns.squares)
-    return root, norms, columns.noise(norms, as_exact)
+    return root, norms, columns.noise(norms, reading)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from xpml.backend import Array
+from xpml.moments import Reading
 from xpml.solvers.factored import Factored
 
 
@@ -17,12 +18,15 @@ class Spectrum(NamedTuple):
     blur: float  # An entry of `null` that is smaller than this is rounding.
 
 
-def spectrum(summary: Factored, as_exact: bool = False) -> Spectrum:
+def spectrum(summary: Factored, is_penalised: bool = False) -> Spectrum:
     """Split the features of a square root into what the data determines and what it does not."""
     xp, n = summary.xp, summary.rounding.shape[0]
     root = summary.square_root()[:, :n]
     scale = xp.linalg.vector_norm(root, axis=0)
-    varies, noise = xp.astype(scale > 0, xp.wide), summary.diagonal().noise(scale, as_exact)
+    varies, noise = (
+        xp.astype(scale > 0, xp.wide),
+        summary.diagonal().noise(scale, Reading.usual(is_penalised)),
+    )
     scale = xp.where(scale > 0, scale, 1.0)
     left, sizes, right = xp.linalg.svd(root / scale)
     floor = xp.linalg.vector_norm(right * xp.where(varies > 0, noise / scale, 1.0), axis=1)

@@ -1,7 +1,7 @@
 """The check of principal axes: each must be an eigenvector on its own scale, not the largest's."""
 
 from xpml.backend import Array, namespace_of
-from xpml.moments import Moments
+from xpml.moments import Moments, Reading
 
 # An eigenvalue at least this many roundings of the largest is right to four digits.
 _SAFE_ROUNDINGS = 3e4
@@ -25,7 +25,9 @@ def are_eigenpairs(
     xp = namespace_of(vectors)
     tol = _DOUBLE_TOL if columns.eps == xp.eps(xp.wide) else _SINGLE_TOL
     norms, sizes = xp.sqrt(columns.squares), xp.sqrt(squares)[:, None]
-    by_column = columns.noise(norms, as_exact=not is_last) * (100 if is_last else 10)
+    by_column = columns.noise(norms, Reading.ROUNDED if is_last else Reading.EXACT) * (
+        100 if is_last else 10
+    )
     noise = xp.matmul(xp.abs(vectors), by_column[:, None])
     noise = noise + xp.min(xp.where(norms > 0, by_column, xp.max(by_column)))
     allowed = (tol * sizes + noise) * xp.maximum(norms, sizes)

@@ -78,35 +78,51 @@ def decided(
     objective: LinearObjective, start: Array, routes: Iterable[Route], monitor: Monitor
 ) -> Fit:
     """The first proposal that passes; or else the best of them and the start, with a complaint."""
-    xp, best, lowest = objective.rows.xp, start, None
+    best = Best(objective, start)
     for route in routes:
         monitor.is_settled, monitor.complaint = False, None
-        proposal = route(best)
-        objection = None
+        proposal, objection = route(best.theta), None
         if monitor.is_settled:
             objection, needs_float64 = check(objective, proposal, monitor.tol)
             if objection is None:
                 monitor.conclude()
                 return Fit(proposal.theta, proposal.method, needs_float64)
-        lowest = _costs(objective, start) if lowest is None else lowest
-        costs = (
-            _costs(objective, proposal.theta)
-            if objection or not proposal.measured
-            else proposal.measured[0]
-        )
-        is_no_worse = costs <= lowest * (1 + 100 * xp.eps(objective.rows.dtype))
-        best, lowest = (
-            xp.where(is_no_worse, proposal.theta, best),
-            xp.where(is_no_worse, costs, lowest),
-        )
+            proposal = proposal._replace(measured=None)
+        is_kept = best.consider(proposal)
         if monitor.is_hopeless or not monitor.allows_step():
             break
-    if not xp.any(is_no_worse) and xp.all(best == start):
-        objection = _NO_BETTER
-    monitor.conclude(objection)
-    is_single_fit = objective.rows.dtype != xp.wide
-    kept = proposal if xp.all(is_no_worse) else Proposal(best, proposal.method)
-    return Fit(best, kept.method, is_single_fit and check(objective, kept, 1.0).needs_float64)
+    monitor.conclude(objection if best.has_moved else _NO_BETTER)
+    kept = proposal if is_kept else Proposal(best.theta, proposal.method)
+    is_single_fit = objective.rows.dtype != objective.rows.xp.wide
+    return Fit(kept.theta, kept.method, is_single_fit and check(objective, kept, 1).needs_float64)
+
+
+class Best:
+    """For each output, the θ of the lowest cost so far, so that no fit ends worse than it began."""
+
+    def __init__(self, objective: LinearObjective, start: Array) -> None:
+        self._objective, self._costs = objective, None
+        self.theta, self.has_moved = start, False
+
+    def consider(self, proposal: Proposal) -> bool:
+        """Take the proposal where it is no worse, and say whether that is everywhere."""
+        objective, xp = self._objective, self._objective.rows.xp
+        lowest = _costs(objective, self.theta) if self._costs is None else self._costs
+        costs = proposal.measured[0] if proposal.measured else _costs(objective, proposal.theta)
+        is_no_worse = costs <= lowest * (1 + 100 * xp.eps(objective.rows.dtype))
+        self.theta = xp.where(is_no_worse, proposal.theta, self.theta)
+        self._costs = xp.where(is_no_worse, costs, lowest)
+        self.has_moved = self.has_moved or bool(xp.any(is_no_worse))
+        return bool(xp.all(is_no_worse))
+
+
+def constant_fit(objective: LinearObjective) -> Array:
+    """The best θ without slopes, for a squared loss."""
+    rows, xp = objective.rows, objective.rows.xp
+    theta = xp.zeros((1 + rows.n_features, rows.n_outputs), dtype=xp.wide)
+    if objective.intercept:
+        theta[0, :] = rows.targets().mean()
+    return theta
 
 
 def _costs(objective: LinearObjective, theta: Array) -> Array:
