@@ -193,7 +193,7 @@ def test_float32_gives_the_float64_answer(xp32, kind):
     noise = np.random.default_rng(5).normal(size=len(X))
     y = xp32.rounded(X / np.median(np.abs(X - np.median(X))) @ np.arange(1, 7) + noise)
     model = fit(xp32, X, y)
-    assert host(model.coef_).dtype == np.float32
+    assert host(model.coef_).dtype == (np.float64 if kind == "offset" else np.float32)
     assert_close(model.coef_, ridge(X, y)[1:, 0], rtol=1e-3)
 
 

@@ -8,7 +8,14 @@ from xpml.backend.random import generator
 from xpml.data.rows import Rows
 from xpml.exceptions import ConvergenceWarning, warn
 from xpml.moments import Moments, Reading, moments, require_square
-from xpml.solvers.checks.eigenpairs import are_eigenpairs, is_proven
+from xpml.solvers.checks.eigenpairs import (
+    DIRECT,
+    ITERATIVE,
+    LAST_RESORT,
+    Standard,
+    are_eigenpairs,
+    is_proven,
+)
 from xpml.solvers.factored import Factored, factored, is_worth_keeping, summarise
 from xpml.solvers.graded import graded_svd
 from xpml.solvers.kernel import Kernel
@@ -41,7 +48,7 @@ def principal_axes(
         columns = moments(rows, diagonal=True)
         rng, most = generator(random_state), _MOST_PASSES if is_too_broad else direct_passes
         found = leading_eigenpairs(rows, columns, int(wanted), rng, most)
-        if found and are_eigenpairs(*found, columns):
+        if found and are_eigenpairs(*found, columns, ITERATIVE):
             return _tidied(Axes(*found[:2], columns, "block Lanczos"), wanted), None
     if is_too_broad:
         rows.require_local(f"PCA of {n:,} features, unless for a few strong components,")
@@ -66,7 +73,7 @@ def axes_of(summary: Moments | Factored, wanted: float, quick: Axes | None = Non
         return xp.matmul(xp.matmul(vectors, summary.root.T), summary.root)
 
     axes = quick or (_by_eigh if isinstance(summary, Moments) else _by_svd)(summary, wanted)
-    if is_proven(axes.squares, xp.eps(xp.wide)) or _passes(axes, times_scatter):
+    if is_proven(axes.squares, xp.eps(xp.wide)) or _passes(axes, times_scatter, DIRECT):
         return axes
     root = factored(summary)
     basis = row_basis(root, Reading.EXACT)
@@ -75,13 +82,13 @@ def axes_of(summary: Moments | Factored, wanted: float, quick: Axes | None = Non
     return _as_last_resort(axes, times_scatter)
 
 
-def _passes(axes: Axes, times_scatter: Callable[[Array], Array], is_last: bool = False) -> bool:
+def _passes(axes: Axes, times_scatter: Callable[[Array], Array], standard: Standard) -> bool:
     vectors, squares, columns, _ = axes
-    return are_eigenpairs(vectors, squares, times_scatter(vectors), columns, is_last)
+    return are_eigenpairs(vectors, squares, times_scatter(vectors), columns, standard)
 
 
 def _as_last_resort(axes: Axes, times_scatter: Callable[[Array], Array]) -> Axes:
-    if not _passes(axes, times_scatter, is_last=True):
+    if not _passes(axes, times_scatter, LAST_RESORT):
         warn(
             "The weakest components are lost in the rounding of X's largest values: scale the "
             "columns, look for wild values, or ask for fewer components.",

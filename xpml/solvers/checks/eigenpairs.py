@@ -1,11 +1,28 @@
 """The check of principal axes: each must be an eigenvector on its own scale, not the largest's."""
 
+from typing import NamedTuple
+
 from xpml.backend import Array, namespace_of
 from xpml.moments import Moments, Reading
 
 # An eigenvalue at least this many roundings of the largest is right to four digits.
 _SAFE_ROUNDINGS = 3e4
-_DOUBLE_TOL, _SINGLE_TOL = 1e-6, 1e-3  # Of a residual, by the float of the products.
+
+
+class Standard(NamedTuple):
+    """How small residuals must be: beside their eigenvalue, and beside the columns' noise."""
+
+    tol: float
+    reading: Reading
+    slack: float
+
+
+#: A direct method should match a proven one, as a better one is to be had.
+DIRECT = Standard(1e-9, Reading.EXACT, 10)
+ITERATIVE = Standard(1e-6, Reading.EXACT, 10)
+#: After the last route, errors need only stay near the rounding of the stored values.
+LAST_RESORT = Standard(1e-6, Reading.ROUNDED, 100)
+_SINGLE_TOL = 1e-3  # If the products were in float32.
 
 
 def is_proven(squares: Array, eps: float) -> bool:
@@ -14,20 +31,17 @@ def is_proven(squares: Array, eps: float) -> bool:
 
 
 def are_eigenpairs(
-    vectors: Array, squares: Array, images: Array, columns: Moments, is_last: bool = False
+    vectors: Array, squares: Array, images: Array, columns: Moments, standard: Standard
 ) -> bool:
     """Whether `images`, the scatter times each row of `vectors`, is that row times its square.
 
     A column larger than the axis magnifies any error in proportion, so its entry of the residual is
-    measured on its own scale. Columns that cancel along an axis leave their noise in it. After the
-    last route, all that is asked is that errors stay near the rounding of the stored values.
+    measured on its own scale. Columns that cancel along an axis leave their noise in it.
     """
     xp = namespace_of(vectors)
-    tol = _DOUBLE_TOL if columns.eps == xp.eps(xp.wide) else _SINGLE_TOL
+    tol = standard.tol if columns.eps == xp.eps(xp.wide) else _SINGLE_TOL
     norms, sizes = xp.sqrt(columns.squares), xp.sqrt(squares)[:, None]
-    by_column = columns.noise(norms, Reading.ROUNDED if is_last else Reading.EXACT) * (
-        100 if is_last else 10
-    )
+    by_column = standard.slack * columns.noise(norms, standard.reading)
     noise = xp.matmul(xp.abs(vectors), by_column[:, None])
     noise = noise + xp.min(xp.where(norms > 0, by_column, xp.max(by_column)))
     allowed = (tol * sizes + noise) * xp.maximum(norms, sizes)

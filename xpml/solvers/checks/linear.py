@@ -149,7 +149,9 @@ def check(
     if isinstance(measured, Measures):
         return _judged(objective, theta, measured, unit, tol)
 
-    centre = impression(rows.but(y=None, n_classes=0, y_shift=None)).median * objective.intercept
+    centre = xp.zeros(rows.n_features, dtype=xp.wide)
+    if objective.intercept:
+        centre = impression(rows.but(y=None, n_classes=0)).median
     costs, gradient = measured or objective(theta)
     gradient = rows.total_weight * xp.concat(
         [gradient[:1, :], gradient[1:, :] - centre[:, None] * gradient[0, :]]
