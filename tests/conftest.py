@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.backends import NAMES, ON_REQUEST, Backend, require_gpu
-from xpml.data.rows import Rows
+from tests.routes import as_if
 
 settings.register_profile(
     "seeded",
@@ -71,11 +71,10 @@ def _no_backend_from_the_environment(monkeypatch):
 
 
 @pytest.fixture
-def as_if_large(monkeypatch):
+def as_if_large():
     """Send small data down the paths for large data: many blocks, samples, float32 products."""
-    monkeypatch.setattr(Rows, "_block_rows", lambda rows, *_: max(rows.n_rows // 5, 1))
-    monkeypatch.setattr("xpml.moments._SMALL_BYTES", 0)
-    monkeypatch.setattr("xpml.solvers.sampling._EXACT_FLOPS", 0)
+    with as_if("large"):
+        yield
 
 
 @pytest.fixture(params=["small", "as_if_large"])

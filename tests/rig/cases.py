@@ -11,6 +11,7 @@ from scipy.stats import rankdata
 
 from tests.backends import Backend
 from tests.rig import tables
+from tests.routes import as_if
 from tests.sources.conftest import collected
 
 SOURCES = ["dense", "dense", "dense", "sparse", "memmap", "dask", "partial_fit"]
@@ -46,12 +47,23 @@ class Draw:
     def pick(self, *options):
         return options[self.rng.integers(len(options))]
 
+    def perhaps_as_if(self, *ways):
+        """A context in which, now and then, the data takes the routes of far larger data."""
+        chosen = [way for way in ways if self.rng.random() < 0.15]
+        self.facts += [f"as if {way}" for way in chosen]
+        return as_if(*chosen)
+
     def case(self, sources=SOURCES, least_rows=2, most_values=np.inf, **limits):
         rng, most_values = self.rng, min(self.most_values, most_values)
         is_real, its_own = rng.random() < 0.12, np.random.default_rng(rng.integers(2**32))
         X, kinds = (is_real and tables.real(its_own, most_values, least_rows)) or tables.made_up(
             its_own, *tables.shape(its_own, most_values, least_rows, **limits)
         )
+        return self.holding(X, kinds, sources)
+
+    def holding(self, X, kinds, sources):
+        """A case with this table."""
+        rng = self.rng
         xp = Backend(self.backend, self.pick("float64", "float64", "float32"))
         weights = self.pick(*["none"] * 4, *WEIGHTS)
         weight = WEIGHTS[weights](rng, len(X))

@@ -10,6 +10,7 @@ from tests.rig import linear_models, transformers
 JUDGES = {
     "linear": (linear_models.linear, 6),
     "logistic": (linear_models.logistic, 6),
+    "many-categories": (linear_models.many_categories, 1),
     "pca": (transformers.pca, 4),
     "scaler": (transformers.scaler, 1),
     "polynomials": (transformers.polynomials, 0.2),

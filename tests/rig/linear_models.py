@@ -7,8 +7,12 @@ import numpy as np
 
 import xpml
 from tests.reference import targets_of, theta_of
+from tests.rig import tables
 from tests.rig.cases import SOURCES
 from tests.rig.oracles import Problem
+from tests.routes import as_if
+
+_OTHER_SIZES = "large", "too broad to square", "many wide rows", "dear Hessians"
 
 
 def _settings(draw, penalties):
@@ -66,6 +70,22 @@ def linear(draw):
     settings, sources, most_values = _settings(draw, [0, 0, 0, 1e-3, 1, 100])
     sources = [s for s in sources if s != "partial_fit" or settings["solver"] == "auto"]
     case = draw.case(sources, most_values=most_values)
+    with draw.perhaps_as_if(*_OTHER_SIZES):
+        _judge_linear(case, settings)
+
+
+def many_categories(draw):
+    """Sparse rows with too many columns for any n × n matrix."""
+    case = draw.holding(*tables.categories(draw.rng, draw.most_values), ["sparse"])
+    with as_if("too broad to square", "beyond rescue"):
+        if draw.rng.random() < 0.5:
+            _judge_linear(case, {"l2": draw.pick(0, 0.1, 1, 100)})
+        else:
+            _judge_logistic(case, {"l2": draw.pick(0.1, 1, 100)}, draw.pick(2, 2, 3))
+
+
+def _judge_linear(case, settings):
+    draw = case.draw
     Y = case.targets(draw.pick(1, 1, 3))
     model = case.fit(xpml.LinearRegression(**settings), Y.astype(case.xp.width))
     assert model.converged_
@@ -74,7 +94,9 @@ def linear(draw):
     theta = _assert_unbeaten(case, model, problem, rivals)
     if (spread := np.sqrt(2 * problem.costs(problem.constant()))).min() > 1e-6 * np.abs(Y).max():
         _assert_predicts_by_its_coefficients(case, model.predict, problem, theta, spread)
-    if model.rank_ is not None and not model.l2:
+    # What is shortest hangs on the last digits of columns that their float barely resolves.
+    is_resolved = np.all(problem.rounding <= 1e-6 * problem.norms)
+    if model.rank_ is not None and not model.l2 and is_resolved:
         _assert_shortest(case, problem, theta, rivals)
     # Without a penalty, a direction as weak as float32's rounding may be kept or left out.
     is_defined = model.l2 or case.xp.width == np.float64
@@ -101,7 +123,12 @@ def logistic(draw):
     if not settings["l2"]:
         most_values = min(most_values, 30_000)  # The linear programme is slow on more.
     case = draw.case(sources, 3 * classes, most_values, most_columns=1500 if classes == 2 else 200)
-    classes = min(classes, np.count_nonzero(case.weights))
+    with draw.perhaps_as_if(*_OTHER_SIZES):
+        _judge_logistic(case, settings, classes)
+
+
+def _judge_logistic(case, settings, classes):
+    draw, classes = case.draw, min(classes, np.count_nonzero(case.weights))
     y = case.labels(classes)
     model = xpml.LogisticRegression(multiclass=draw.pick("softmax", "one_vs_all"), **settings)
     with warnings.catch_warnings(record=True) as endless:

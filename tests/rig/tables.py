@@ -125,6 +125,17 @@ def made_up(rng, m, n, kinds=KINDS):
     return X, sorted(used)
 
 
+def categories(rng, most_values):
+    """Hundreds of dummy columns beside a few of other kinds, as sparse matrices hold them."""
+    n = round(log_uniform(rng, 60, 1300 if most_values > 1e6 and rng.random() < 0.05 else 150))
+    m = round(n * log_uniform(rng, 0.2, 6))
+    odd, kinds = made_up(rng, m, int(rng.integers(1, 7)))
+    counts = np.maximum(rng.dirichlet(np.ones(rng.integers(1, 4))) * n, 2).astype(int)
+    shares = [np.arange(1, count + 1) ** -rng.uniform(0, 1.2) for count in counts]
+    dummies = [np.eye(len(p))[rng.choice(len(p), m, p=p / p.sum())] for p in shares]
+    return np.hstack([*dummies, odd]), ["categories", *kinds]
+
+
 @cache
 def _encoded(name):
     """A real table as people prepare it: dummy columns, medians for blanks, times as numbers."""

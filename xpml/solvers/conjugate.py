@@ -12,26 +12,25 @@ from functools import partial
 from xpml.backend import Array, Namespace
 from xpml.data.blocks import Block
 from xpml.data.rows import Rows
-from xpml.moments import Reading, centred_targets, moments
+from xpml.moments import centred_targets, moments
 from xpml.objectives.linear_model import LinearObjective
 from xpml.solvers.checks.linear import Proposal, Route
-from xpml.solvers.factored import factored, summarise
-from xpml.solvers.hessian import least_curvature, usual_square
+from xpml.solvers.heavy_columns import HEAVY, heavy_columns, usual_square
+from xpml.solvers.hessian import least_curvature
 from xpml.solvers.lbfgs import PROOF_SLACK, STALLED_STEPS
-from xpml.solvers.least_squares import MOST_FEATURES_RESCUED, by_qr, least_squares
+from xpml.solvers.least_squares import MOST_FEATURES_RESCUED, least_squares
 from xpml.solvers.monitor import Monitor
-from xpml.solvers.row_space import row_basis
 
-_HEAVY = 1e6  # Of a column's variance to the usual one. Its coefficient is nothing beside theirs.
-_MOST_HEAVY = 64  # Each takes two vectors as long as θ.
 _LOOK_BACK = 4
 
 
 def broad_routes(objective: LinearObjective, monitor: Monitor) -> Iterator[Route]:
-    """For a squared loss on too many columns to square at once. Neither route needs a start."""
+    """For a squared loss on too many columns to square at once."""
     is_rescued = objective.rows.n_features <= MOST_FEATURES_RESCUED and monitor.tol
     limit = min(monitor.max_iter, STALLED_STEPS) if is_rescued else monitor.max_iter
-    yield lambda _: _conjugate_gradients(objective, monitor, limit)
+    for _ in range(2):  # Starting again from the true residuals undoes the drift of the updates.
+        if monitor.allows_step(limit):
+            yield partial(_conjugate_gradients, objective, monitor, limit)
 
     def directly(_: Array) -> Proposal:
         theta, _, method, _ = least_squares(objective)[0]
@@ -43,13 +42,13 @@ def broad_routes(objective: LinearObjective, monitor: Monitor) -> Iterator[Route
         yield directly
 
 
-def _conjugate_gradients(objective: LinearObjective, monitor: Monitor, limit: float) -> Proposal:
-    search = _Search(objective)
+def _conjugate_gradients(objective: LinearObjective, monitor: Monitor, limit: float, theta: Array) -> Proposal:
+    search = _Search(objective, theta[1:, :])
     xp, squares = search.xp, search.squares
     if not objective.l2:
         # Scaled columns would lead to the shortest θ' in their units, not in the user's. So first
         # only huge columns are scaled, and just enough for the others to show beside them.
-        search.run(xp.maximum(squares / _HEAVY, usual_square(xp, squares)), monitor, 0.8 * limit)
+        search.run(xp.maximum(squares / HEAVY, usual_square(xp, squares)), monitor, 0.8 * limit)
         monitor.is_settled = False
     search.run(squares + objective.l2, monitor, limit)
     return Proposal(search.theta(search.slopes), "conjugate gradients")
@@ -66,7 +65,7 @@ def _normal_product(xp: Namespace, slopes: Array, centre: Array, block: Block) -
 class _Search:
     """The slopes so far, with m times their cost and gradient for each target."""
 
-    def __init__(self, objective: LinearObjective) -> None:
+    def __init__(self, objective: LinearObjective, slopes: Array) -> None:
         self.xp = xp = objective.rows.xp
         rows, self.l2 = objective.rows.but(dtype=xp.wide), objective.l2
         self.features = rows.but(y=None)
@@ -76,30 +75,18 @@ class _Search:
             rows, self.level = centred_targets(rows)
         else:
             self.mean, self.squares = 0 * self.mean, self.squares + columns.weight * self.mean**2
-        self.slopes = xp.zeros((rows.n_features, rows.n_outputs), dtype=xp.wide)
+        self.slopes = slopes
         self.gradient, doubled = self._product(rows, self.slopes)
         self._first_costs = doubled / 2
         #: Slopes on the heavy columns with an orthonormal image, and the normal equations at them.
         self._heavy = self._heavy_images = None
-        if (heavy := self._split_off_heavy(objective.intercept)) is not None:
+        if found := heavy_columns(rows, self.squares, self.l2, objective.intercept):
+            heavy, self.squares = found.root, self.squares * found.others(xp)
             self._heavy, self._heavy_images = heavy, self._product(self.features, heavy)[0]
             for _ in range(2):  # The second time mends what nearly equal columns have cancelled.
                 self.slopes = self.slopes - xp.matmul(heavy, xp.matmul(heavy.T, self.gradient))
                 self.gradient, doubled = self._product(rows, self.slopes)
         self.costs = doubled / 2
-
-    def _split_off_heavy(self, intercept: bool) -> Array | None:
-        xp, n = self.xp, self.squares.shape[0]
-        heavy = xp.nonzero(self.squares > _HEAVY * usual_square(xp, self.squares))[0]
-        if not heavy.shape[0]:
-            return None
-        heaviest = xp.argsort(-xp.take(self.squares, heavy))[: min(_MOST_HEAVY, heavy.shape[0])]
-        choice = xp.astype(xp.arange(n)[:, None] == xp.take(heavy, heaviest), xp.wide)
-        summary = factored(summarise(self.features.but(turn=(0 * self.mean, choice))))
-        summary = summary if intercept else summary.about_origin()
-        root = by_qr(xp, summary, self.l2, row_basis(summary, Reading.EXACT)).inverse_root
-        self.squares = self.squares * (1 - xp.sum(choice, axis=1))
-        return xp.matmul(choice, root)
 
     def _deflated(self, direction: Array) -> Array:
         """With the move of the heavy columns that keeps them at their best."""

@@ -27,7 +27,7 @@ def price(rows: Rows, form: Form) -> float:
     n, k = 1 + rows.n_features, rows.n_outputs
     width, count = (n * k, 1) if form is Form.JOINT else (n, k if form is Form.EACH else 1)
     stored = 8 * count * width**2
-    if rows.n_features > rows.square_limit:
+    if rows.n_features > rows.square_limit and rows.turn is None:
         return math.inf
     if stored > (2 << 30 if form is Form.SHARED or k == 1 else max(rows.nbytes // 32, 64 << 20)):
         return math.inf
@@ -166,7 +166,7 @@ class Curvature(Geometry):
         rounding = (
             30 * xp.eps(rows.dtype) * xp.sqrt(squares * max(sum(costs) * rows.total_weight, 0))
         )
-        slopes = xp.maximum(xp.abs(slopes) - rounding, 0.0)
+        slopes = xp.maximum(xp.abs(slopes) - rounding, 0.0) * self._hessians.is_rough
         gaps = xp.floats(xp.vecdot(slopes, slopes) / (2 * self._hessians.least * rows.total_weight))
         return [sum(gaps)] if self._is_coupled else gaps
 

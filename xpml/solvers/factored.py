@@ -143,3 +143,20 @@ def _few_rows(rows: Rows) -> Factored:
     R = xp.qr_triangle(joint)
     mean = xp.concat([features.mean, (R[0, 1:] / R[0, 0])[rows.n_features :]])
     return Factored(features.weight, mean, R[1:, 1:], features.rounding)
+
+
+def by_qr(summary: Factored, l2: float, basis: Array) -> tuple[Array, Array]:
+    """The ridge slopes within an orthonormal `basis` of the rows' span; and an inverse root.
+
+    That is the B for which BBᵀ is the (pseudo-)inverse of scatter + λI.
+    """
+    xp, root, (n, rank) = summary.xp, summary.padded_root(), basis.shape
+    stack = xp.concat([xp.matmul(root[:, :n], basis), root[:, n:]], axis=1)
+    if l2 and rank:
+        stack = xp.concat([stack, l2**0.5 * xp.eye(rank, stack.shape[1], dtype=xp.wide)])
+        # With the heaviest rows first, a column that λ outweighs keeps its digits.
+        stack = xp.take(stack, xp.argsort(-xp.max(xp.abs(stack[:, :rank]), axis=1)), axis=0)
+    R = xp.qr_triangle(stack)[:rank, :]
+    if rank:
+        basis = xp.matmul(basis, xp.invert_triangle(R[:, :rank].T).T)
+    return xp.matmul(basis, R[:, rank:]), basis

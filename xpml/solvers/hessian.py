@@ -4,8 +4,10 @@ import math
 from functools import partial
 
 from xpml.backend import Array, Namespace
-from xpml.objectives.linear_model import LinearObjective
+from xpml.data.blocks import Block
+from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
 from xpml.solvers.coordinates import Coordinates, centred_and_scaled
+from xpml.solvers.heavy_columns import Heavy, heavy_columns, usual_square
 from xpml.solvers.sampling import Form, Sampler
 
 _TINY = 1e-305
@@ -27,6 +29,10 @@ class Hessians:
         #: m times each slope's curvature at the last θ, and the least that any direction has.
         self.squares: Array = None
         self.least = objective.l2
+        #: 0 for the slopes whose curvature is known exactly even in the diagonal form, else 1.
+        self.is_rough: Array | float = 1.0
+        self._heavy: Heavy | None = None
+        self._has_looked_for_heavy = False
 
     def whitening(
         self, theta: Array, form: Form, is_open: list[bool], careful: bool
@@ -120,16 +126,52 @@ class Hessians:
         total, first, second = xp.maximum(first[:, :1], _TINY), first[:, 1:], second[:, 1:]
         mean = first / total * float(self.objective.intercept)
         squares = xp.maximum(second - first * mean, 100 * self._damping * second)
+        if not self._has_looked_for_heavy:
+            self._has_looked_for_heavy, l2 = True, self.objective.l2
+            self._heavy = heavy_columns(rows, xp.max(squares, axis=0), l2, self.objective.intercept)
         self._note(squares := squares + self.objective.l2)
         unscale = xp.where(squares > _TINY, xp.sqrt(rows.total_weight / squares), 0.0)
         level = xp.sqrt(rows.total_weight / total) * float(self.objective.intercept)
-        return centred_and_scaled(xp, mean, unscale, level)
+        if self._heavy is None:
+            return centred_and_scaled(xp, mean, unscale, level)
+        self.is_rough = self._heavy.others(xp)
+        plain = centred_and_scaled(xp, mean, unscale * self.is_rough + (1 - self.is_rough), level)
+        return self._with_heavy(plain, self._heavy, theta, mean)
 
+    def _with_heavy(
+        self, plain: Coordinates, heavy: Heavy, theta: Array, mean: Array
+    ) -> Coordinates:
+        """The heavy columns' places go to their whitened directions, scaled for each output."""
+        xp, rows, (choice, root) = self.xp, self.rows.but(dtype=self.xp.wide), heavy
+        theta, centres = xp.cast(theta, xp.wide), xp.matmul(mean, root)
 
-def usual_square(xp: Namespace, squares: Array) -> float:
-    """The median of those columns' sums of squares that are not 0."""
-    ranked = xp.sort(squares[squares > 0], stable=False)
-    return float(ranked[ranked.shape[0] // 2]) if ranked.shape[0] else 1.0
+        def sums(block: Block) -> tuple[Array, ...]:
+            c = self.sampler.curvature(logits(xp, theta, block.X), block)
+            Z = xp.matmul(block.X, root) - centres[0, :]
+            return xp.sum(c, axis=0)[:, None], xp.matmul(c.T, Z), xp.matmul(c.T, Z * Z)
+
+        total, first, second = rows.sum(
+            sums, scratch=SCRATCH_PER_LOGIT * theta.shape[1] + 2 * root.shape[1]
+        )
+        gaps = centres - centres[0, :]
+        squares = xp.maximum(second - gaps * (2 * first - total * gaps), 1e-12 * second)
+        squares = squares + self.objective.l2 * xp.sum(root * root, axis=0)
+        unscale = xp.sqrt(rows.total_weight / xp.maximum(squares, _TINY))
+        # Float32 gradients cannot resolve the differences between such columns.
+        self.is_singular = self.rows.dtype != xp.wide
+        places = choice[:, : root.shape[1]]
+
+        def turned(rows: Array, source: Array, target: Array) -> Array:
+            slopes = rows[:, 1:]
+            slopes = slopes * self.is_rough + xp.matmul(
+                xp.matmul(slopes, source) * unscale, target.T
+            )
+            return xp.concat([rows[:, :1], slopes], axis=1)
+
+        return Coordinates(
+            lambda gradient: turned(plain.pull(gradient), root, places),
+            lambda move: plain.push(turned(move, places, root)),
+        )
 
 
 def least_curvature(xp: Namespace, squares: Array, l2: float) -> float:

@@ -25,7 +25,14 @@ from xpml.solvers.checks.linear import (
     proven,
     target_unit,
 )
-from xpml.solvers.factored import STREAM_CONDITION, Factored, factored, is_worth_keeping, summarise
+from xpml.solvers.factored import (
+    STREAM_CONDITION,
+    Factored,
+    by_qr,
+    factored,
+    is_worth_keeping,
+    summarise,
+)
 from xpml.solvers.kernel import Kernel
 from xpml.solvers.reduction import to_row_space
 from xpml.solvers.row_space import row_basis
@@ -151,7 +158,8 @@ def _solve(summary: Summary, l2: float, intercept: bool, reading: Reading) -> So
         slopes = _by_normal_equations(xp, summary, l2, summary.scatter[:, n:])
         solution = Solution(slopes, int(xp.count_nonzero(summary.squares)), _NORMAL)
     else:
-        solution = by_qr(xp, summary, l2, row_basis(summary, reading))
+        slopes, root = by_qr(summary, l2, row_basis(summary, reading))
+        solution = Solution(slopes, root.shape[1], "QR", root)
     intercepts = summary.mean[n:] - xp.matmul(summary.mean[:n], solution.theta)
     return Solution(xp.concat([intercepts[None, :], solution.theta]), *solution[1:])
 
@@ -163,22 +171,6 @@ def _by_normal_equations(xp: Namespace, summary: Moments, l2: float, values: Arr
         system = system + xp.diag(l2 / scale / scale)
     unscale = (xp.astype(summary.squares > 0, xp.wide) / scale)[:, None]
     return unscale * xp.linalg.solve(system, unscale * values)
-
-
-def by_qr(xp: Namespace, summary: Factored, l2: float, basis: Array) -> Solution:
-    """The slopes alone, from a QR decomposition of the root within the `basis` of its rows."""
-    root, (n, rank) = summary.padded_root(), basis.shape
-    stack = xp.concat([xp.matmul(root[:, :n], basis), root[:, n:]], axis=1)
-    if l2 and rank:
-        stack = xp.concat([stack, l2**0.5 * xp.eye(rank, stack.shape[1], dtype=xp.wide)])
-        # With the heaviest rows first, a column that λ outweighs keeps its digits.
-        stack = xp.take(stack, xp.argsort(-xp.max(xp.abs(stack[:, :rank]), axis=1)), axis=0)
-    R = xp.qr_triangle(stack)[:rank, :]
-    if rank:
-        scale = xp.linalg.vector_norm(R[:, :rank], axis=0)
-        basis = xp.matmul(basis / scale, xp.linalg.inv(R[:, :rank] / scale))
-    slopes = xp.matmul(basis, R[:, rank:])
-    return Solution(slopes, rank, "QR", basis)
 
 
 def _in_row_space(objective: LinearObjective, reading: Reading) -> Solution:

@@ -19,10 +19,10 @@ from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, log
 from xpml.objectives.losses import SQUARED
 from xpml.solvers.checks.linear import USUAL_TOL, Proposal, Route
 from xpml.solvers.curvature import Curvature
-from xpml.solvers.factored import Factored, factored, summarise
+from xpml.solvers.factored import Factored, by_qr, factored, summarise
 from xpml.solvers.graded import graded_svd
 from xpml.solvers.kernel import Kernel
-from xpml.solvers.least_squares import MOST_FEATURES_RESCUED, by_qr, readings
+from xpml.solvers.least_squares import MOST_FEATURES_RESCUED, readings
 from xpml.solvers.monitor import Monitor
 from xpml.solvers.reduction import Reduction, to_basis, to_row_space
 from xpml.solvers.row_space import rank_of, row_basis
@@ -76,6 +76,7 @@ class Preconditioned:
         objective, rows, xp = self.objective, self.objective.rows, self.objective.rows.xp
         is_rescued = rows.n_features <= MOST_FEATURES_RESCUED and self.monitor.tol
         steps = self.method.patience if is_rescued else math.inf
+        stalled = self.monitor.n_iter + steps
         yield partial(self._run_warily, steps)
 
         wide = replace(self, objective=replace(objective, rows=rows.but(dtype=xp.wide)))
@@ -85,7 +86,7 @@ class Preconditioned:
         summary = feature_summary(wide.objective.rows, objective.intercept)
         for reading in readings(objective):
             basis = row_basis(summary, reading)
-            if _is_even(summary, basis.shape[1]):
+            if (steps := stalled - self.monitor.n_iter) > 0 and _is_even(summary, basis.shape[1]):
                 yield partial(wide._run_to_shortest, summary, basis, steps)
             if basis.shape[1]:
                 # On X's singular vectors, scaling the columns brings out the weakest direction.
@@ -129,7 +130,7 @@ class Preconditioned:
         with_logits = replace(
             summary, root=xp.concat([root, xp.matmul(root, theta[1:, :])], axis=1)
         )
-        slopes = by_qr(xp, with_logits, 0.0, basis).theta
+        slopes = by_qr(with_logits, 0.0, basis)[0]
         moved = xp.matmul(summary.mean[None, :], theta[1:, :] - slopes)
         return Proposal(xp.concat([theta[:1, :] + moved, slopes]), f"{name}, least norm")
 

@@ -24,6 +24,7 @@ from xpml.solvers.row_space import GradedSpace, KernelSpace, row_basis
 
 _USUAL_PASSES = 25
 _MOST_PASSES = 300
+_LEAST_ITERATED_SIDE = 500  # Below this, a whole decomposition takes milliseconds.
 
 
 class Axes(NamedTuple):
@@ -43,7 +44,8 @@ def principal_axes(
     direct_passes = (m * n * side + 20 * side**3) / (4 * m * n * block_width(int(wanted)))
     is_too_broad = n > rows.square_limit
     if wanted >= 1 and (
-        (is_too_broad and wanted < side / 4) or (direct_passes > _USUAL_PASSES and side > 500)
+        (is_too_broad and wanted < side / 4)
+        or (direct_passes > _USUAL_PASSES and side > _LEAST_ITERATED_SIDE)
     ):
         columns = moments(rows, diagonal=True)
         rng, most = generator(random_state), _MOST_PASSES if is_too_broad else direct_passes

@@ -1,0 +1,44 @@
+"""Moving the thresholds that choose a fit's route, so that small data takes any of them."""
+
+from contextlib import ExitStack, contextmanager
+from unittest.mock import patch
+
+#: For each way of seeming larger, the values that thresholds get.
+AS_IF = {
+    "large": {
+        "xpml.data.rows.Rows._block_rows": lambda rows, *_: max(rows.n_rows // 5, 1),
+        "xpml.moments._SMALL_BYTES": 0,
+        "xpml.solvers.least_squares._SMALL_BYTES": 0,
+        "xpml.solvers.newton._MOST_VALUES": 0,
+        "xpml.solvers.sampling._EXACT_FLOPS": 0,
+    },
+    "too broad to square": {
+        "xpml.data.sparse_rows._MOST_FEATURES_SQUARED": 4,
+        "xpml.data.cluster_rows.ClusterRows.square_limit": 4,
+    },
+    "beyond rescue": {
+        "xpml.solvers.conjugate.MOST_FEATURES_RESCUED": 0,
+        "xpml.solvers.preconditioned.MOST_FEATURES_RESCUED": 0,
+    },
+    "many wide rows": {
+        "xpml.solvers.newton._MOST_VALUES": 0,
+        "xpml.solvers.preconditioned._QUICK_ROW_SPACE": 0,
+    },
+    "dear Hessians": {
+        "xpml.solvers.newton._MOST_VALUES": 0,
+        "xpml.solvers.curvature._FIRST_BUDGET": -20,
+    },
+    "worth iterating": {
+        "xpml.solvers.principal_axes._USUAL_PASSES": 0,
+        "xpml.solvers.principal_axes._LEAST_ITERATED_SIDE": 30,
+    },
+}
+
+
+@contextmanager
+def as_if(*ways):
+    with ExitStack() as patches:
+        for way in ways:
+            for target, value in AS_IF[way].items():
+                patches.enter_context(patch(target, value))
+        yield

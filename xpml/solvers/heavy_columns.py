@@ -1,0 +1,49 @@
+"""The few columns in far larger units than the rest, among too many to square.
+
+A penalty does not hold them, so nearly equal ones, such as two timestamps, make a plateau that no
+scaling of single columns removes. Being few, they can be whitened exactly.
+"""
+
+from typing import NamedTuple
+
+from xpml.backend import Array, Namespace
+from xpml.data.rows import Rows
+from xpml.moments import Reading
+from xpml.solvers.factored import by_qr, factored, summarise
+from xpml.solvers.row_space import row_basis
+
+#: Of a heavy column's variance to the usual one. Its coefficient is nothing beside theirs.
+HEAVY = 1e6
+_MOST_HEAVY = 64  # Each takes a few vectors as long as θ.
+
+
+class Heavy(NamedTuple):
+    """Both have a row for each feature."""
+
+    choice: Array  # A column with a single 1 for each heavy feature.
+    root: Array  # Slopes on those features that are orthonormal under scatter + λI.
+
+    def others(self, xp: Namespace) -> Array:
+        """1 for each other feature, and 0 for these."""
+        return 1 - xp.sum(self.choice, axis=1)
+
+
+def usual_square(xp: Namespace, squares: Array) -> float:
+    """The median of those columns' sums of squares that are not 0."""
+    ranked = xp.sort(squares[squares > 0], stable=False)
+    return float(ranked[ranked.shape[0] // 2]) if ranked.shape[0] else 1.0
+
+
+def heavy_columns(rows: Rows, squares: Array, l2: float, intercept: bool) -> Heavy | None:
+    """Given each column's sum of squares; `None` if no column stands out."""
+    xp, n = rows.xp, rows.n_features
+    heavy = xp.nonzero(squares > HEAVY * usual_square(xp, squares))[0]
+    if not heavy.shape[0] or rows.turn is not None:
+        return None
+    heaviest = xp.argsort(-xp.take(squares, heavy))[: min(_MOST_HEAVY, heavy.shape[0])]
+    choice = xp.astype(xp.arange(n)[:, None] == xp.take(heavy, heaviest), xp.wide)
+    plain = rows.but(y=None, y_shift=None, n_classes=0, shift=None, dtype=xp.wide)
+    summary = factored(summarise(plain.but(turn=(0 * squares, choice))))
+    summary = summary if intercept else summary.about_origin()
+    root = by_qr(summary, l2, row_basis(summary, Reading.EXACT))[1]
+    return Heavy(choice, xp.matmul(choice, root))
