@@ -37,6 +37,7 @@ nav:
       - recommender.md
   - Using them:
       - input.md
+      - checks.md
       - backends.md
       - large-data.md
       - model-files.md

@@ -57,6 +57,14 @@ def test(session: nox.Session) -> None:
 
 
 @nox.session
+def rig(session: nox.Session) -> None:
+    """A long run of the rig of awkward tables on fresh seeds. `-- --help` lists its options."""
+    install(session, "test", gpu="cupy" in session.posargs)
+    session.env["OPENBLAS_NUM_THREADS"] = session.env["OMP_NUM_THREADS"] = "1"
+    session.run("python", "-m", "tests.rig", *session.posargs)
+
+
+@nox.session
 def torch(session: nox.Session) -> None:
     """The tests on PyTorch's tensors, which take the portable path."""
     install(session, "test", "torch")

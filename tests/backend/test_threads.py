@@ -3,6 +3,7 @@
 import _thread
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -61,7 +62,15 @@ def test_an_error_restores_blas_and_the_model(error):
     assert not hasattr(model, "classes_")
 
 
-def test_ctrl_c_during_a_pass_drops_the_remaining_blocks():
+@pytest.fixture
+def ctrl_c_interrupts():
+    """A process that was started in the background ignores SIGINT."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+def test_ctrl_c_during_a_pass_drops_the_remaining_blocks(ctrl_c_interrupts):
     done = []
 
     def task(item):

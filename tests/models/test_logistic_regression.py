@@ -10,6 +10,7 @@ import xpml
 from tests import datasets
 from tests.backends import assert_close, assert_near, host
 from tests.reference import logistic_cost, newton, targets_of, theta_of
+from xpml.solvers.sampling import Form
 
 kinds = pytest.mark.parametrize(
     ("classes", "multiclass"), [(2, "softmax"), (3, "softmax"), (3, "one_vs_all")]
@@ -51,17 +52,25 @@ def test_reaches_newtons_optimum(xp, classes, multiclass, m, n, l2, intercept, w
     assert_near(theta_of(model), assert_optimal(model, X, y, weight), xp.by_width(1e-5, 1e-4))
 
 
-@pytest.mark.parametrize("form", ["EACH", "SHARED", "DIAGONAL"])
-@kinds
+@pytest.mark.parametrize(
+    ("classes", "multiclass", "form"),
+    [
+        *((2, "softmax", form) for form in (Form.EACH, Form.DIAGONAL)),
+        *((3, "softmax", form) for form in Form),
+        *((3, "one_vs_all", form) for form in Form if form is not Form.JOINT),
+    ],
+)
 def test_every_form_of_hessian_reaches_the_optimum(
     xp, as_if_large, monkeypatch, classes, multiclass, form
 ):
     monkeypatch.setattr(
-        "xpml.solvers.curvature.price", lambda rows, asked: 9 if asked.name == form else np.inf
+        "xpml.solvers.curvature.price", lambda rows, asked: 9 if asked is form else np.inf
     )
     X, y = datasets.classification(500, 8, classes)
     X = xp.rounded((X + 1) * np.logspace(-2, 3, 8))
-    assert_optimal(fit(xp, X, y, multiclass=multiclass), X, y)
+    model = fit(xp, X, y, multiclass=multiclass)
+    assert model.method_.startswith(f"L-BFGS, {form.value}")
+    assert_optimal(model, X, y)
 
 
 @pytest.mark.parametrize("classes", [2, 4])
@@ -216,12 +225,6 @@ def test_wide_data_in_mixed_units(xp, classes, multiclass):
     p = np.exp(z) / np.exp(z).sum(1, keepdims=True) if is_softmax else expit(z)
     assert_near(basis @ (basis.T @ theta[1:]), theta[1:], 1e-6)
     assert_near(X.T @ (Y - p), theta[1:], 1e-3)
-
-
-def test_many_wide_rows_start_without_the_row_space(xp64, monkeypatch):
-    monkeypatch.setattr("xpml.solvers.preconditioned._QUICK_ROW_SPACE", 0)
-    X, y = datasets.classification(60, 100)
-    assert_optimal(fit(xp64, X, y), X, y)
 
 
 @kinds

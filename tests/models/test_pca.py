@@ -8,7 +8,6 @@ import xpml
 from tests import datasets
 from tests.backends import assert_close, assert_near, host
 from tests.models.test_linear_regression import awkward_float32
-from xpml.solvers import principal_axes
 
 
 def by_svd(X, weight=None):
@@ -142,11 +141,7 @@ def test_partial_fit_equals_fit(xp, cuts, n, count):
 
 @pytest.mark.parametrize("shape", [(900, 520), (520, 900)])
 @pytest.mark.parametrize("kind", ["decaying", "noise", "one giant", "rank 2"])
-def test_few_components_of_a_large_matrix(xp, monkeypatch, shape, kind):
-    results, iterate = [], principal_axes.leading_eigenpairs
-    monkeypatch.setattr(
-        principal_axes, "leading_eigenpairs", lambda *a: results.append(iterate(*a)) or results[0]
-    )
+def test_few_components_of_a_large_matrix(xp, shape, kind):
     X = np.random.default_rng(0).normal(size=shape)
     X *= 1 if kind == "noise" else 1 / np.arange(1, shape[1] + 1)
     X[:, 0] *= 1e4 if kind == "one giant" else 1
@@ -154,7 +149,7 @@ def test_few_components_of_a_large_matrix(xp, monkeypatch, shape, kind):
     X, weight = xp.rounded(X + 20 * (kind == "decaying")), 1.0 + np.arange(len(X)) % 2
     model, (variances, components) = xpml.PCA(4).fit(xp(X), None, weight), by_svd(X, weight)
     real = 2 if kind == "rank 2" else 4
-    assert (results[0] is None) == (kind == "rank 2")
+    assert (model.method_ == "block Lanczos") == (kind != "rank 2")
     assert_close(
         host(model.explained_variance_)[:real], variances[:real], rtol=xp.by_width(1e-7, 1e-5)
     )

@@ -57,7 +57,9 @@ def pca(draw):
     basis = np.linalg.qr(Z[:, sizes > 3 * noise])[0]
     rest = A - basis @ (basis.T @ A)
     rest *= np.linalg.norm(rest, axis=0) > 10 * tolerance * problem.norms
-    bar = max(sizes[-1], *(3 * noise[sizes <= 3 * noise]), 0)
+    # A component that is only rounding must not take the place of a real one.
+    is_real = sizes > case.xp.by_width(3e-3, 0) * noise
+    bar = max(sizes[-1] * is_real.all(), *(3 * noise[is_real & (sizes <= 3 * noise)]), 0)
     assert scipy.linalg.svdvals(rest)[0] <= 1.01 * bar, "a larger component was missed"
 
     errors = np.abs(case.answer(model.transform)[case.weights > 0] - scores)[:, is_clear]

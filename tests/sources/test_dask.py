@@ -73,6 +73,10 @@ def test_very_many_columns_need_no_square_summary(monkeypatch):
     X, y = datasets.classification(150, 200)
     for model in (xpml.LinearRegression(5, tol=1e-13), xpml.LogisticRegression(tol=1e-13)):
         assert_near(model.fit(uneven(X), y).coef_, model.fit(X, y).coef_, 1e-5)
+        assert model.fit(uneven(X), y).method_ in (
+            "conjugate gradients",
+            "L-BFGS, diagonal Hessian",
+        )
     assert_near(xpml.PCA(2).fit(uneven(X)).components_, xpml.PCA(2).fit(X).components_, 1e-6)
     with pytest.raises(TypeError, match="PCA of 200 features"):
         xpml.PCA(0.9).fit(uneven(X))

@@ -7,6 +7,7 @@ import xpml
 from tests import datasets
 from tests.backends import assert_close, assert_near, host
 from tests.estimators import every_estimator
+from tests.reference import exact_ridge, theta_of
 from tests.sources.conftest import collected
 
 
@@ -146,3 +147,10 @@ def test_exact_partial_fits(source):
         xpml.LinearRegression().fit(X, y).coef_,
         1e-10,
     )
+
+
+def test_wide_ridge_in_units_ten_orders_apart(source):
+    X, y = datasets.regression(8, 20)
+    X *= np.geomspace(1e-4, 1e6, 20)
+    model = xpml.LinearRegression(1).fit(source(X), y)
+    assert_close(theta_of(model), exact_ridge(X, y, 1), rtol=1e-7)

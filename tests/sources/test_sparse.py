@@ -80,7 +80,7 @@ def test_conjugate_gradients_reach_the_direct_solution(monkeypatch, any_size, sh
     settings = {"l2": l2, "fit_intercept": intercept}
     want = xpml.LinearRegression(**settings).fit(X.toarray(), Y, weight)
     model = xpml.LinearRegression(tol=1e-13, **settings).fit(X, Y, weight)
-    assert (model.converged_, model.rank_) == (True, None)
+    assert (model.converged_, model.rank_, model.method_) == (True, None, "conjugate gradients")
     assert_near(model.coef_, want.coef_, 1e-4)
     assert_near(model.predict(X)[weight > 0], want.predict(X)[weight > 0], 1e-6)
 
@@ -92,6 +92,7 @@ def test_logistic_regression_on_many_columns(classes, dtype):
     y = np.digitize(y, [0, 0.7][: classes - 1])
     want = xpml.LogisticRegression(tol=1e-12).fit(X.toarray(), y)
     model = xpml.LogisticRegression().fit(X.astype(dtype), y)
+    assert model.method_ == "L-BFGS, diagonal Hessian"
     assert model.loss_curve_[-1] == pytest.approx(want.loss_curve_[-1], rel=1e-6)
     assert_close(model.predict_proba(X), want.predict_proba(X), atol=1e-3)
 
@@ -149,4 +150,6 @@ def test_start_and_end_times_make_a_plateau_that_is_not_the_end(estimator, l2):
         duration + rng.logistic(0, 15, 6000) > 50,
     )
     best = estimator(l2, solver="lbfgs").fit(X.toarray() - X.mean(0), y).loss_curve_[-1]
-    assert estimator(l2).fit(X, y).loss_curve_[-1] == pytest.approx(best, rel=1e-4)
+    model = estimator(l2).fit(X, y)
+    assert model.method_ in ("conjugate gradients", "L-BFGS, diagonal Hessian")
+    assert model.loss_curve_[-1] == pytest.approx(best, rel=1e-6)

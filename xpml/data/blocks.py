@@ -11,7 +11,7 @@ class Block(NamedTuple):
     X: Array
     y: Array  # A column for each target or class; `None` if the rows have none.
     weight: Array | None
-    note: Array | None  # Whatever a solver has attached to each row.
+    note: Array  # Whatever a solver has attached to each row, or `None`.
     start: int
 
 

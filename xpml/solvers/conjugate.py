@@ -42,7 +42,9 @@ def broad_routes(objective: LinearObjective, monitor: Monitor) -> Iterator[Route
         yield directly
 
 
-def _conjugate_gradients(objective: LinearObjective, monitor: Monitor, limit: float, theta: Array) -> Proposal:
+def _conjugate_gradients(
+    objective: LinearObjective, monitor: Monitor, limit: float, theta: Array
+) -> Proposal:
     search = _Search(objective, theta[1:, :])
     xp, squares = search.xp, search.squares
     if not objective.l2:
@@ -79,7 +81,8 @@ class _Search:
         self.gradient, doubled = self._product(rows, self.slopes)
         self._first_costs = doubled / 2
         #: Slopes on the heavy columns with an orthonormal image, and the normal equations at them.
-        self._heavy = self._heavy_images = None
+        self._heavy: Array = None
+        self._heavy_images: Array = None
         if found := heavy_columns(rows, self.squares, self.l2, objective.intercept):
             heavy, self.squares = found.root, self.squares * found.others(xp)
             self._heavy, self._heavy_images = heavy, self._product(self.features, heavy)[0]

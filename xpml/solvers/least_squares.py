@@ -16,6 +16,7 @@ from xpml.moments import DOUBLE_CONDITION, Moments, Reading, centred_targets, co
 from xpml.objectives.linear_model import LinearObjective
 from xpml.objectives.losses import SQUARED
 from xpml.solvers.checks.linear import (
+    EXACT_FIT,
     USUAL_TOL,
     Best,
     Proposal,
@@ -85,7 +86,8 @@ def least_squares(objective: LinearObjective) -> tuple[Solution, Verdict, Summar
             return solution, verdict, summary
         best = best or Best(objective, constant_fit(objective))
         best.consider(proposal)
-    return solution._replace(theta=best.theta), verdict._replace(needs_float64=True), summary
+        solution = solution._replace(theta=best.theta)
+    return solution, verdict._replace(needs_float64=True), summary
 
 
 def _attempts(objective: LinearObjective) -> Iterator[tuple[LinearObjective, Reading]]:
@@ -107,26 +109,41 @@ def from_summary(summary: Summary, objective: LinearObjective) -> tuple[Solution
     unit = xp.maximum(target_unit(rows), xp.sum(rooted.root[:, n:] ** 2, axis=0) / rooted.weight)
     objection = None
     for reading in [*readings(objective)[1:], None] if solution.method != _NORMAL else []:
-        if (objection := _objection(rooted, objective, solution, unit)) is None or reading is None:
+        if (
+            objection := _objection(rooted, objective, solution.theta, unit)
+        ) is None or reading is None:
             break
         solution = _solve(summary, l2, objective.intercept, reading)
+    if objection:
+        solution = solution._replace(theta=_no_worse(rooted, objective, solution.theta))
     return solution, proven(rows, solution.theta, columns, unit)._replace(objection=objection)
 
 
-def _objection(
-    summary: Factored, objective: LinearObjective, solution: Solution, unit: Array
-) -> str | None:
-    """The check on a square root, which has the same gradients as the rows that it stands for."""
-    xp, n = summary.xp, objective.rows.n_features
+def _stand_in(summary: Factored, objective: LinearObjective) -> LinearObjective:
+    """The objective on a square root, whose gradients for the slopes are those of its rows."""
+    n = objective.rows.n_features
     root = (summary if objective.intercept else summary.about_origin()).padded_root()
     share = root.shape[0] / summary.weight
     root = root * share**0.5
-    rows = Rows(xp, root[:, :n], xp.wide, objective.rows.names, y=root[:, n:])
-    slopes = xp.concat([0 * solution.theta[:1, :], solution.theta[1:, :]])
-    stand_in = LinearObjective(rows, SQUARED, objective.l2 * share, intercept=False)
-    # The part of y that X cannot explain is not in the root, so the variance stands in for it.
-    tol = USUAL_TOL * 1e4
-    return check(stand_in, Proposal(slopes, solution.method), tol, unit).objection
+    rows = Rows(summary.xp, root[:, :n], summary.xp.wide, objective.rows.names, y=root[:, n:])
+    return LinearObjective(rows, SQUARED, objective.l2 * share, intercept=False)
+
+
+def _objection(
+    summary: Factored, objective: LinearObjective, theta: Array, unit: Array
+) -> str | None:
+    slopes = Proposal(summary.xp.concat([0 * theta[:1, :], theta[1:, :]]), "")
+    # The root lacks the part of y that X cannot explain, so its cost is near 0 and no measure.
+    return check(_stand_in(summary, objective), slopes, USUAL_TOL / EXACT_FIT, unit).objection
+
+
+def _no_worse(summary: Factored, objective: LinearObjective, theta: Array) -> Array:
+    """θ, or the best constant if that is better."""
+    xp, n = summary.xp, objective.rows.n_features
+    best = Best(_stand_in(summary, objective), xp.zeros_like(theta))
+    best.consider(Proposal(xp.concat([0 * theta[:1, :], theta[1:, :]]), ""))
+    mean, slopes = summary.mean * float(objective.intercept), best.theta[1:, :]
+    return xp.concat([mean[n:] - xp.matmul(mean[None, :n], slopes), slopes])
 
 
 def _in_feature_space(objective: LinearObjective, reading: Reading) -> tuple[Solution, Summary]:

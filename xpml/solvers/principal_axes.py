@@ -74,7 +74,9 @@ def axes_of(summary: Moments | Factored, wanted: float, quick: Axes | None = Non
             return xp.matmul(vectors, summary.scatter)
         return xp.matmul(xp.matmul(vectors, summary.root.T), summary.root)
 
-    axes = quick or (_by_eigh if isinstance(summary, Moments) else _by_svd)(summary, wanted)
+    axes = quick or (
+        _by_eigh(summary, wanted) if isinstance(summary, Moments) else _by_svd(summary, wanted)
+    )
     if is_proven(axes.squares, xp.eps(xp.wide)) or _passes(axes, times_scatter, DIRECT):
         return axes
     root = factored(summary)

@@ -6,7 +6,7 @@ is never stored: X is read a block of columns at a time.
 """
 
 from functools import reduce
-from typing import Protocol
+from typing import Any, Protocol
 
 from xpml.backend import Array, Namespace, namespace_of
 from xpml.data.blocks import Block
@@ -83,7 +83,10 @@ class GradedSpace:
         self._xp, self._kernel = kernel.xp, kernel
         self._left, reach = _staircase(kernel, norms, noise)
         self._columns, self.rank = kernel.columns.but(note=reach), self._left.shape[1]
-        self._options = {"scratch": 4 * kernel.rows.n_rows, "at_least": 2 * kernel.rows.n_rows}
+        self._options: dict[str, Any] = {
+            "scratch": 4 * kernel.rows.n_rows,
+            "at_least": 2 * kernel.rows.n_rows,
+        }
         #: T, as the product of these. Multiplying them out would cancel.
         self._turns: list[Array] = []
         if self.rank:

@@ -15,13 +15,15 @@ class Standard(NamedTuple):
     tol: float
     reading: Reading
     slack: float
+    #: In units of the smallest column's. More could hide whole axes of the small columns.
+    most_noise: float
 
 
 #: A direct method should match a proven one, as a better one is to be had.
-DIRECT = Standard(1e-9, Reading.EXACT, 10)
-ITERATIVE = Standard(1e-6, Reading.EXACT, 10)
+DIRECT = Standard(1e-9, Reading.EXACT, 10, 1e5)
+ITERATIVE = Standard(1e-6, Reading.EXACT, 10, 1e5)
 #: After the last route, errors need only stay near the rounding of the stored values.
-LAST_RESORT = Standard(1e-6, Reading.ROUNDED, 100)
+LAST_RESORT = Standard(1e-6, Reading.ROUNDED, 100, 1e100)
 _SINGLE_TOL = 1e-3  # If the products were in float32.
 
 
@@ -43,6 +45,7 @@ def are_eigenpairs(
     norms, sizes = xp.sqrt(columns.squares), xp.sqrt(squares)[:, None]
     by_column = standard.slack * columns.noise(norms, standard.reading)
     noise = xp.matmul(xp.abs(vectors), by_column[:, None])
-    noise = noise + xp.min(xp.where(norms > 0, by_column, xp.max(by_column)))
+    least = xp.min(xp.where(norms > 0, by_column, xp.max(by_column)))
+    noise = xp.minimum(noise, standard.most_noise * least) + least
     allowed = (tol * sizes + noise) * xp.maximum(norms, sizes)
     return bool(xp.all(xp.abs(images - vectors * squares[:, None]) <= allowed))

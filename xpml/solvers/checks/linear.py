@@ -27,7 +27,7 @@ _DOUBLE_BLUR = 1e-2
 # Directions that are only float32's rounding are left out of an unpenalised fit, and are at most
 # 1e-3 of a column. They leave the square of that as a gain.
 _SINGLE_TOL = 1e-6
-_EXACT_FIT = 1e-4  # A cost below this share of the targets' variance counts as that much.
+EXACT_FIT = 1e-4  # A cost below this share of the targets' variance counts as that much.
 _NO_BETTER = (
     "The solver ended with a higher cost than it began with, so the model is its starting point: "
     "use solver='auto', or learning_rate='auto'."
@@ -185,7 +185,7 @@ def _judged(
     m, eps, curvature = rows.total_weight, xp.eps(rows.dtype), xp.maximum(curvature, 1e-300)
     size = _logit_size(rows, theta, centre, curvature[1:, :] / curvature[0, :])
     if objective.loss is SQUARED:
-        costs = costs + _EXACT_FIT * unit
+        costs = costs + EXACT_FIT * unit
     tol = max(tol, 1e4 * eps**2, _SINGLE_TOL * (is_single(rows.X) and not objective.l2))
     allowed = 2 * tol * m * costs + (8 * eps) ** 2 * size * curvature[0, :]
     # A constant column has no curvature, and what is left of its gradient is rounding.

@@ -1,0 +1,112 @@
+"""Each route runs, as `method_` shows, and gets the answer by itself."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+
+import xpml
+from tests import datasets
+from tests.backends import assert_near
+from tests.models.test_logistic_regression import assert_optimal
+from tests.models.test_pca import by_svd
+from tests.reference import ridge, theta_of
+from tests.routes import as_if
+
+
+def table(kind):
+    X = datasets.correlated(*((30, 70) if "wide" in kind else (400, 6)))
+    if "dependent" in kind:
+        X[:, -1], X[-1] = X[:, 0] - 2 * X[:, 1], X[0]
+        X[-1, -1] = X[0, -1]
+    if "close" in kind:
+        X[:, 1] = X[:, 0] + (1e-6 if "very" in kind else 1e-2) * X[:, 1]
+    return X
+
+
+@pytest.mark.parametrize(
+    ("kind", "solver", "method"),
+    [
+        ("plain", "auto", "normal equations"),
+        ("close", "auto", "normal equations, refined"),
+        ("very close", "auto", "QR, refined"),
+        ("dependent", "auto", "QR, refined"),
+        ("wide", "auto", "dual normal equations"),
+        ("wide dependent", "auto", "graded row space, normal equations"),
+        ("plain", "lbfgs", "L-BFGS, Hessian per output"),
+        ("plain", "gd", "gradient descent, Hessian per output"),
+        ("dependent", "lbfgs", "L-BFGS, Hessian per output, least norm"),
+        ("very close", "lbfgs", "singular vectors, L-BFGS, Hessian per output"),
+        ("wide", "lbfgs", "row space, L-BFGS, Hessian per output"),
+    ],
+)
+def test_least_squares(xp64, kind, solver, method):
+    X = table(kind)
+    y = X[:, 0] + X[:, 2] + 0.1 * np.cos(np.arange(len(X))) + 3
+    model = xpml.LinearRegression(solver=solver, tol=1e-16).fit(xp64(X), xp64(y))
+    assert model.method_.startswith(method)
+    assert_near(theta_of(model), ridge(X, y), 1e-7)
+
+
+@pytest.mark.parametrize(
+    ("kind", "ways", "method"),
+    [
+        ("plain", [], "Newton"),
+        ("plain", ["large"], "L-BFGS, Hessian per output"),
+        ("plain", ["dear Hessians"], "L-BFGS, diagonal Hessian"),
+        ("very close", ["large"], "singular vectors, L-BFGS, Hessian per output"),
+        ("dependent", ["large"], "L-BFGS, Hessian per output, least norm"),
+        ("wide", ["large"], "row space, L-BFGS, Hessian per output"),
+        ("wide dependent", ["large"], "graded row space, L-BFGS, Hessian per output"),
+    ],
+)
+def test_logistic_regression(xp64, kind, ways, method):
+    X = table(kind)
+    y = datasets.labels_for(X)
+    with as_if(*ways):
+        model = xpml.LogisticRegression(float("wide" in kind)).fit(xp64(X), xp64(y))
+    assert model.method_ == method
+    assert_optimal(model, X, y)
+
+
+def test_many_wide_rows_try_the_diagonal_before_the_row_space(xp64, monkeypatch):
+    monkeypatch.setattr("xpml.solvers.curvature.price", lambda rows, form: np.inf)
+    X, y = datasets.classification(450, 450)
+    with as_if("many wide rows"):
+        easy, hard = (xpml.LogisticRegression(l2).fit(xp64(X), xp64(y)) for l2 in (300, 0.1))
+    assert easy.method_ == "L-BFGS, diagonal Hessian"
+    assert "row space" in hard.method_
+    assert_optimal(easy, X, y, steps=4)
+
+
+def test_a_stalled_stochastic_fit_is_finished_by_the_careful_route(xp64):
+    X, y = datasets.regression(60, 3)
+    model = xpml.LinearRegression(solver="sgd", tol=1e-14, random_state=0).fit(xp64(X), xp64(y))
+    assert model.method_.startswith("singular vectors, L-BFGS")
+    assert_near(theta_of(model), ridge(X, y), 1e-7)
+
+
+def test_conjugate_gradients_that_stall_are_finished_directly(monkeypatch):
+    monkeypatch.setattr("xpml.solvers.conjugate.STALLED_STEPS", 3)
+    X, y = datasets.regression(200, 30)
+    with as_if("too broad to square"):
+        model = xpml.LinearRegression().fit(scipy.sparse.csr_array(X), y)
+    assert model.method_.startswith("normal equations")
+    assert_near(theta_of(model), ridge(X, y), 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("kind", "count", "ways", "method"),
+    [
+        ("plain", 6, [], "covariance"),
+        ("very close", 6, [], "SVD"),
+        ("wide", 5, [], "row space"),
+        ("wide dependent", 29, [], "graded row space"),
+        ("wide", 2, ["worth iterating"], "block Lanczos"),
+    ],
+)
+def test_pca(xp64, kind, count, ways, method):
+    X = table(kind) if not ways else datasets.correlated(90, 300)
+    with as_if(*ways):
+        model = xpml.PCA(count).fit(xp64(X))
+    assert model.method_ == method
+    assert_near(model.explained_variance_, by_svd(X)[0][:count], 1e-9)
