@@ -7,6 +7,7 @@ from xpml.data.blocks import Block, Largest
 from xpml.data.rows import Rows
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
 from xpml.objectives.losses import SQUARED
+from xpml.solvers.checks.linear import Measures
 from xpml.solvers.coordinates import Coordinates
 from xpml.solvers.hessian import Hessians
 from xpml.solvers.lbfgs import Geometry
@@ -93,9 +94,11 @@ class Curvature(Geometry):
         self._latest = x, (costs, gradient)
         return costs, self.packed(gradient)
 
-    def measured_at(self, x: Array) -> tuple[Array, Array] | None:
+    def measured_at(self, x: Array, centre: Array) -> Measures | None:
         """The objective's result, if x is where it was last run."""
-        return self._latest[1] if self._latest and self._latest[0] is x else None
+        if self._latest is None or self._latest[0] is not x:
+            return None
+        return Measures.of(self.rows, *self._latest[1], centre)
 
     def refresh(self, x: Array, is_open: list[bool]) -> bool:
         steps, form, theta = self._monitor.n_iter, self._affordable_form(), self.theta(x)

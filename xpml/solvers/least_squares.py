@@ -104,19 +104,20 @@ def from_summary(summary: Summary, objective: LinearObjective) -> tuple[Solution
     solution = _solve(summary, l2, objective.intercept, Reading.usual(l2))
     if solution.method == _NORMAL and rows.dtype == xp.wide:
         return solution, Verdict(None, False)
-    rooted, columns = factored(summary), summary.diagonal()
     # A batch may show little of the targets' variance, but the part that X explains is known.
-    unit = xp.maximum(target_unit(rows), xp.sum(rooted.root[:, n:] ** 2, axis=0) / rooted.weight)
-    objection = None
-    for reading in [*readings(objective)[1:], None] if solution.method != _NORMAL else []:
-        if (
-            objection := _objection(rooted, objective, solution.theta, unit)
-        ) is None or reading is None:
-            break
-        solution = _solve(summary, l2, objective.intercept, reading)
-    if objection:
-        solution = solution._replace(theta=_no_worse(rooted, objective, solution.theta))
-    return solution, proven(rows, solution.theta, columns, unit)._replace(objection=objection)
+    if isinstance(summary, Moments):
+        explained = xp.sum(solution.theta[1:, :] * summary.scatter[:, n:], axis=0)
+    else:
+        explained = xp.sum(summary.root[:, n:] ** 2, axis=0)
+    unit, objection = xp.maximum(target_unit(rows), explained / summary.weight), None
+    if solution.method != _NORMAL:
+        rooted, others = factored(summary), readings(objective)[1:]
+        while (objection := _objection(rooted, objective, solution.theta, unit)) and others:
+            solution = _solve(summary, l2, objective.intercept, others.pop(0))
+        if objection:
+            solution = solution._replace(theta=_no_worse(rooted, objective, solution.theta))
+    verdict = proven(rows, solution.theta, summary.diagonal(), unit)
+    return solution, verdict._replace(objection=objection)
 
 
 def _stand_in(summary: Factored, objective: LinearObjective) -> LinearObjective:

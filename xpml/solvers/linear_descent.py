@@ -75,7 +75,8 @@ def _textbook(
             describe=curvature.theta,
             reference=reference,
         )
-    return Proposal(curvature.theta(x), f"{descent.name}, given rate", curvature.measured_at(x))
+    measured = curvature.measured_at(x, xp.zeros_like(theta[1:, 0]))
+    return Proposal(curvature.theta(x), f"{descent.name}, given rate", measured)
 
 
 def linear_epochs(

@@ -112,7 +112,7 @@ class _Problem:
         scale = xp.concat([self.A[:1, :1], 1 / self.unscale])
         diagonal = xp.reshape(xp.linalg.diagonal(hessian), gradient.shape[::-1]).T
         diagonal = xp.concat([diagonal[:1, :], diagonal[1:, :] / self.unscale**2])
-        return Measures(cost / self.total_weight, gradient * scale, diagonal, self.centre[0, :])
+        return Measures(cost / self.total_weight, gradient * scale, self.centre[0, :], diagonal)
 
     def _weighted(self, values: Array) -> Array:
         return values if self.weight is None else values * self.weight

@@ -138,10 +138,11 @@ class Preconditioned:
         """The method on X moved near the origin."""
         objective, monitor = self.objective, self.monitor
         rows, xp = objective.rows, objective.rows.xp
-        shift, level = None, 0.0
+        shift, level, centre = None, 0.0, xp.zeros(rows.n_features, dtype=xp.wide)
         if objective.intercept:
             is_dear = rows.dtype == xp.wide and rows.nbytes > xp.cache_bytes
-            shift = impression(rows).offset(xp, 300.0 if is_dear else 4.0)
+            seen = impression(rows)
+            shift, centre = seen.offset(xp, 300.0 if is_dear else 4.0), seen.median
             if objective.loss is SQUARED:
                 rows, level = centred_targets(rows)
         moved = replace(objective, rows=rows if shift is None else rows.but(shift=shift))
@@ -163,10 +164,7 @@ class Preconditioned:
             x, monitor.is_settled = curvature.before_tails(x), False
             if self.method.name == self.last_resort.name:  # Shorter steps can mistake a long tail.
                 monitor.give_up(_NO_OPTIMUM)
-        if (measured := curvature.measured_at(x)) and shift is not None:
-            costs, gradient = measured
-            for_slopes = gradient[1:, :] + shift[:, None] * gradient[0, :]
-            measured = costs, xp.concat([gradient[:1, :], for_slopes])
+        measured = curvature.measured_at(x, centre)
         return Proposal(original(x), f"{self.method.name}, {curvature.form.value}", measured)
 
 

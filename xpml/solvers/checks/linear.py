@@ -39,20 +39,27 @@ class Measures(NamedTuple):
 
     costs: Array  # One for each independent output.
     gradient: Array  # (1 + features, outputs)
-    curvature: Array  # The Hessian's diagonal, in the same shape.
     centre: Array
+    curvature: Array | None = None  # The Hessian's diagonal, in the gradient's shape.
+
+    @classmethod
+    def of(cls, rows: Rows, costs: Array, gradient: Array, centre: Array) -> "Measures":
+        """From what the objective gave on these rows, which may be shifted."""
+        offset = centre if rows.shift is None else centre - rows.shift
+        for_slopes = gradient[1:, :] - offset[:, None] * gradient[0, :]
+        return cls(costs, rows.total_weight * rows.xp.concat([gradient[:1, :], for_slopes]), centre)
 
 
 class Proposal(NamedTuple):
     """A route's θ, of shape (1 + features, outputs), and the route's name.
 
-    A route that has just run the objective on the user's own rows at θ passes on what it found,
-    as the costs and the gradient or as `Measures`, which spares the check its pass.
+    A route that has just run the objective on the user's own rows at θ passes on what it measured,
+    which spares the check its pass.
     """
 
     theta: Array
     method: str
-    measured: Measures | tuple[Array, Array] | None = None
+    measured: Measures | None = None
 
 
 class Verdict(NamedTuple):
@@ -108,7 +115,7 @@ class Best:
         """Take the proposal where it is no worse, and say whether that is everywhere."""
         objective, xp = self._objective, self._objective.rows.xp
         lowest = _costs(objective, self.theta) if self._costs is None else self._costs
-        costs = proposal.measured[0] if proposal.measured else _costs(objective, proposal.theta)
+        costs = proposal.measured.costs if proposal.measured else _costs(objective, proposal.theta)
         is_no_worse = costs <= lowest * (1 + 100 * xp.eps(objective.rows.dtype))
         self.theta = xp.where(is_no_worse, proposal.theta, self.theta)
         self._costs = xp.where(is_no_worse, costs, lowest)
@@ -146,20 +153,17 @@ def check(
         return Verdict("The fit overflowed: rescale the largest columns of X.", True)
     if unit is None:
         unit = target_unit(rows) if objective.loss is SQUARED else 1.0
-    if isinstance(measured, Measures):
+    if measured and measured.curvature is not None:
         return _judged(objective, theta, measured, unit, tol)
-
-    centre = xp.zeros(rows.n_features, dtype=xp.wide)
-    if objective.intercept:
-        centre = impression(rows.but(y=None, n_classes=0)).median
-    costs, gradient = measured or objective(theta)
-    gradient = rows.total_weight * xp.concat(
-        [gradient[:1, :], gradient[1:, :] - centre[:, None] * gradient[0, :]]
-    )
+    if measured is None:
+        centre = xp.zeros(rows.n_features, dtype=xp.wide)
+        if objective.intercept:
+            centre = impression(rows.but(y=None, n_classes=0)).median
+        measured = Measures.of(rows, *objective(theta), centre)
     # A column's scale need only be rough, unless it is about to fail the fit.
     for is_exact in (False, True):
-        curvature = _curvature(objective, theta, centre, is_exact)
-        verdict = _judged(objective, theta, Measures(costs, gradient, curvature, centre), unit, tol)
+        curvature = _curvature(objective, theta, measured.centre, is_exact)
+        verdict = _judged(objective, theta, measured._replace(curvature=curvature), unit, tol)
         if verdict.objection is None:
             break
     if rows.dtype != xp.wide and (verdict.objection or verdict.needs_float64):
@@ -181,7 +185,7 @@ def proven(rows: Rows, theta: Array, columns: Moments, unit: Array | None = None
 def _judged(
     objective: LinearObjective, theta: Array, measures: Measures, unit: Array | float, tol: float
 ) -> Verdict:
-    rows, xp, (costs, gradient, curvature, centre) = objective.rows, objective.rows.xp, measures
+    rows, xp, (costs, gradient, centre, curvature) = objective.rows, objective.rows.xp, measures
     m, eps, curvature = rows.total_weight, xp.eps(rows.dtype), xp.maximum(curvature, 1e-300)
     size = _logit_size(rows, theta, centre, curvature[1:, :] / curvature[0, :])
     if objective.loss is SQUARED:
@@ -212,7 +216,6 @@ def _judged(
 
 def _curvature(objective: LinearObjective, theta: Array, centre: Array, is_exact: bool) -> Array:
     rows, xp = objective.rows, objective.rows.xp
-    centre = xp.cast(xp.cast(centre, rows.dtype), xp.wide) if is_single(rows.X) else centre
     moved = xp.concat([theta[:1, :] + xp.matmul(centre[None, :], theta[1:, :]), theta[1:, :]])
     # In float64, where the squares of any float32 fit.
     sampler = Sampler(replace(objective, rows=rows.but(shift=centre, dtype=xp.wide)))
