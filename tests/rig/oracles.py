@@ -28,6 +28,7 @@ class Problem:
         size = np.sqrt(self.w @ X.astype(float) ** 2)
         #: The norm of what storing each column as floats may have done to it.
         self.rounding = np.finfo(case.xp.width).eps * size * (self.norms > 0)
+        self._double_rounding = np.finfo(float).eps * size
 
     def centred(self, theta):
         """A model's θ with its intercept moved to the mean row."""
@@ -89,7 +90,15 @@ class Problem:
         for basis in bases:
             outputs = [slice(None)] if self.loss == "softmax" else range(start.shape[1])
             columns = [np.arange(start.shape[1])[j].reshape(-1) for j in outputs]
-            yield np.hstack([self._newton(start[:, j], basis, self.Y[:, j]) for j in columns])
+            rival = np.hstack([self._newton(start[:, j], basis, self.Y[:, j]) for j in columns])
+            if basis is directions or self._is_plain(rival - start):
+                yield rival
+
+    def _is_plain(self, move):
+        """Whether a move of θ owes nothing to the last digits of the columns."""
+        rounding = self._double_rounding if self.l2 else self.rounding
+        blur = np.linalg.norm(rounding[:, None] * move[1:].astype(float), axis=0)
+        return np.all(blur <= 1e-6 * np.sqrt(self.w @ (move[0] + self.X @ move[1:]) ** 2))
 
     def _newton(self, theta, basis, Y):
         moves = scipy.linalg.block_diag(float(self.intercept), basis)

@@ -222,3 +222,15 @@ def test_partial_fit_refusals(estimator):
         estimator(class_weight="balanced").partial_fit([[0]], [0], classes=[0, 1])
     with pytest.raises(ValueError, match="not those of the last fit"):
         estimator().partial_fit([[0]], [0], classes=[0, 1]).partial_fit([[0]], [0], classes=[0, 2])
+
+
+def test_a_first_epoch_that_is_just_too_short_to_cut():
+    X, y = datasets.classification(16 * 600, 1)
+    assert xpml.LogisticRegression(solver="sgd", random_state=0).fit(X, y).converged_
+
+
+@pytest.mark.parametrize("solver", ["sgd", "adam"])
+def test_an_absent_intercept_stays_absent(xp, solver):
+    X, y = datasets.regression()
+    model = xpml.LinearRegression(solver=solver, fit_intercept=False, random_state=0)
+    assert float(model.fit(xp(X), xp(y)).intercept_) == 0

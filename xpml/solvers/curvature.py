@@ -7,7 +7,7 @@ from xpml.data.blocks import Block, Largest
 from xpml.data.rows import Rows
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
 from xpml.objectives.losses import SQUARED
-from xpml.solvers.checks.linear import Measures
+from xpml.solvers.checks.linear import USUAL_TOL, Measures
 from xpml.solvers.coordinates import Coordinates
 from xpml.solvers.hessian import Hessians
 from xpml.solvers.lbfgs import Geometry
@@ -121,7 +121,10 @@ class Curvature(Geometry):
         steps = self._monitor.n_iter
         affordable = [form for form, cost in self._prices.items() if cost <= _FIRST_BUDGET + steps]
         if not affordable:
-            return Form.DIAGONAL
+            # Only λ can prove that a diagonal's forecast hides no plateau.
+            is_unproven = not self.objective.l2 and 0 < self._monitor.tol <= USUAL_TOL
+            cheapest = min(self._prices, key=self._prices.__getitem__)
+            return cheapest if is_unproven and self._prices[cheapest] < math.inf else Form.DIAGONAL
         if steps == 0 and Form.SHARED in affordable and self._prices[affordable[0]] > _DEAR:
             return Form.SHARED  # At the start all rows have the same curvature.
         return affordable[0]

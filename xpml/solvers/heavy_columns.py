@@ -34,10 +34,12 @@ def usual_square(xp: Namespace, squares: Array) -> float:
     return float(ranked[ranked.shape[0] // 2]) if ranked.shape[0] else 1.0
 
 
-def heavy_columns(rows: Rows, squares: Array, l2: float, intercept: bool) -> Heavy | None:
+def heavy_columns(
+    rows: Rows, squares: Array, l2: float, intercept: bool, ratio: float = HEAVY
+) -> Heavy | None:
     """Given each column's sum of squares; `None` if no column stands out."""
     xp, n = rows.xp, rows.n_features
-    heavy = xp.nonzero(squares > HEAVY * usual_square(xp, squares))[0]
+    heavy = xp.nonzero(squares > ratio * usual_square(xp, squares))[0]
     if not heavy.shape[0] or rows.turn is not None:
         return None
     heaviest = xp.argsort(-xp.take(squares, heavy))[: min(_MOST_HEAVY, heavy.shape[0])]

@@ -162,7 +162,7 @@ def _adaptive_epochs(
         order, cuts = epochs.order(), [0, epochs.n_steps]
         # Rows seen once leave a relative gap of about parameters / rows, so fewer may do.
         enough = 2 * epochs.x.shape[0] / monitor.tol / size if monitor.tol else math.inf
-        if reach is None and descent.shuffle and 2 * enough < epochs.n_steps:
+        if reach is None and descent.shuffle and max(2 * enough, 16) < epochs.n_steps:
             cuts.insert(1, max(math.ceil(enough), 16))
         for first, last in pairwise(cuts):
             t = curvature.xp.arange(first + 1, last + 1, dtype=curvature.xp.wide)

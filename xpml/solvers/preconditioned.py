@@ -86,8 +86,12 @@ class Preconditioned:
         summary = feature_summary(wide.objective.rows, objective.intercept)
         for reading in readings(objective):
             basis = row_basis(summary, reading)
-            if (steps := stalled - self.monitor.n_iter) > 0 and _is_even(summary, basis.shape[1]):
-                yield partial(wide._run_to_shortest, summary, basis, steps)
+            if _is_even(summary, basis.shape[1]):
+                if (steps := stalled - self.monitor.n_iter) > 0:
+                    yield partial(wide._run_to_shortest, summary, basis, steps)
+                if self.method.name != self.last_resort.name:
+                    exact = replace(wide, method=self.last_resort)
+                    yield partial(exact._run_to_shortest, summary, basis, exact.method.patience)
             if basis.shape[1]:
                 # On X's singular vectors, scaling the columns brings out the weakest direction.
                 turn = graded_svd(xp, xp.matmul(summary.padded_root(), basis))[2]
@@ -113,8 +117,7 @@ class Preconditioned:
             return Proposal(theta, self.method.name)
 
     def _run_afresh(self, theta: Array) -> Proposal:
-        """The last resort, which is quick to be exact; from zeros if restating has spoilt θ."""
-        self.monitor.tol = min(self.monitor.tol, USUAL_TOL)
+        """From zeros, if restating the problem has spoilt θ."""
         xp, objective = self.objective.rows.xp, self.objective
         zeros = xp.zeros_like(theta)
         return self._run(xp.where(objective(theta)[0] <= objective(zeros)[0], theta, zeros))
@@ -138,6 +141,8 @@ class Preconditioned:
         """The method on X moved near the origin."""
         objective, monitor = self.objective, self.monitor
         rows, xp = objective.rows, objective.rows.xp
+        if self.method is self.last_resort:  # It is quick to be exact.
+            monitor.tol = min(monitor.tol, USUAL_TOL)
         shift, level, centre = None, 0.0, xp.zeros(rows.n_features, dtype=xp.wide)
         if objective.intercept:
             is_dear = rows.dtype == xp.wide and rows.nbytes > xp.cache_bytes
