@@ -63,7 +63,9 @@ def test_logistic_regression(xp64, kind, ways, method):
     X = table(kind)
     y = datasets.labels_for(X)
     with as_if(*ways):
-        model = xpml.LogisticRegression(float("wide" in kind)).fit(xp64(X), xp64(y))
+        model = xpml.LogisticRegression(float("wide" in kind or "diagonal" in method)).fit(
+            xp64(X), xp64(y)
+        )
     assert model.method_ == method
     assert_optimal(model, X, y)
 

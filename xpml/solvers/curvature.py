@@ -42,7 +42,8 @@ def price(rows: Rows, form: Form) -> float:
 class Curvature(Geometry):
     """Works on x = θᵀ: a row for each output, or all of them in one row for softmax.
 
-    If it `is_wary`, it sets a `limit` once the problem proves too hard for this arithmetic.
+    Given the `nullity` that X is known to have, it sets a `limit` once the problem proves too hard
+    for this arithmetic.
     """
 
     is_convex = True
@@ -52,19 +53,20 @@ class Curvature(Geometry):
         objective: LinearObjective,
         monitor: Monitor,
         limit: float = math.inf,
-        is_wary: bool = False,
+        nullity: int | None = None,
     ) -> None:
         floors = _floors(objective)
         self._separated = 1e5 * floors[0]  # Less than one misclassified row would cost.
         if objective.loss is not SQUARED and monitor.tol:
             floors = [floor * min(monitor.tol / 1e-8, 1) for floor in floors]
         super().__init__(floors)
-        self.limit, self._is_wary = limit, is_wary
+        self.limit, self._nullity = limit, nullity
         self.objective, self.rows, self.xp = objective, objective.rows, objective.rows.xp
-        self.is_singular = False
+        self.is_singular = self.is_too_hard = False
         self.is_unbounded = False
         self._monitor = monitor
         self._hessians = Hessians(objective)
+        self.sees_rounding = self._hessians.sharpens
         self._k, self._is_coupled = self.rows.n_outputs, objective.loss.couples_outputs
         self.form = Form.DIAGONAL
         self._measured: Array | None = None  # The θ of the last Hessian.
@@ -109,11 +111,11 @@ class Curvature(Geometry):
         self._whitening = self._hessians.whitening(theta, form, is_open, careful)
         self.is_singular = self._hessians.is_singular
         self.patience, self.lifetime = self._trust(form)
-        if self._is_wary:
-            is_single = self.rows.dtype != self.xp.wide
-            is_lost = steps > _SINGLE_STEPS.get(form, math.inf)
-            if self.is_singular or (is_single and is_lost):
-                self.limit = min(self.limit, steps)
+        if self._nullity is not None:
+            is_lost = self.rows.dtype != self.xp.wide and steps > _SINGLE_STEPS.get(form, math.inf)
+            is_flat = self._hessians.n_flat > self._nullity if self._nullity else self.is_singular
+            if is_flat or is_lost:
+                self.is_too_hard, self.limit = True, min(self.limit, steps)
         return True
 
     def _affordable_form(self) -> Form:

@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import NamedTuple
 
 from xpml.backend import Array, Namespace
 from xpml.data.blocks import Block
@@ -11,6 +12,15 @@ from xpml.solvers.heavy_columns import HEAVY, Heavy, heavy_columns, usual_square
 from xpml.solvers.sampling import Form, Sampler
 
 _TINY = 1e-305
+_FLAT = 1e3  # A dependent column's pivot is the damping times about the number that it depends on.
+
+
+class _Inverse(NamedTuple):
+    """W with WᵀW the inverse of a Hessian / m, and how near to singular that is."""
+
+    root: Array
+    inflation: float  # The largest variance inflation of a column.
+    n_flat: int = 0  # The directions that only the damping holds, apart from columns of zeros.
 
 
 class Hessians:
@@ -24,8 +34,10 @@ class Hessians:
         self._damping = 1e-7 if rows.dtype == xp.float32 else 1e-12
         self._penalty = xp.full(1 + rows.n_features, objective.l2, dtype=xp.wide)
         self._penalty[0] = 0.0 if objective.intercept else 1.0  # An absent θ₀ is no flat direction.
-        self._latest: dict[int, tuple[Array, float]] = {}
-        self.is_singular = False
+        self._latest: dict[int, _Inverse] = {}
+        self.is_singular, self.n_flat = False, 0.0
+        # On the most careful route. Without a penalty, damping is what ends an endless tail.
+        self.sharpens = rows.turn is not None and objective.l2 > 0
         #: m times each slope's curvature at the last θ, and the least that any direction has.
         self.squares: Array = None
         self.least = objective.l2
@@ -65,11 +77,20 @@ class Hessians:
             hessians = list(map(self._patched, hessians, wanted))
         diagonals = xp.stack([xp.linalg.diagonal(hessian) for hessian in hessians])
         self._note(xp.reshape(diagonals, (-1, self._penalty.shape[0]))[:, 1:])
-        self._latest.update(zip(outputs, xp.each(self._invert, hessians), strict=True))
-        if self.sampler.dtype != xp.wide and not max(w for _, w in self._latest.values()) < 1e4:
+        for output, found in zip(outputs, xp.each(self._invert, hessians), strict=True):
+            if not self.objective.intercept:  # No move may touch a θ₀ that is absent.
+                found = found._replace(root=found.root * self._is_slope(found.root[0, :]))
+            self._latest[output] = found
+        inverses = self._latest.values()
+        if self.sampler.dtype != xp.wide and not max(one.inflation for one in inverses) < 1e4:
             self.sampler.dtype = xp.wide
             return self.whitening(theta, form, is_open, careful)
-        self.is_singular = any(worst > 0.01 / self._damping for _, worst in self._latest.values())
+        blurred = [i for i, one in self._latest.items() if one.inflation > 0.01 / self._damping]
+        self.is_singular = bool(blurred)
+        self.n_flat = max(one.n_flat for one in inverses) / (k if form is Form.JOINT else 1)
+        if self.sharpens and form is not Form.SHARED:
+            for output in set(blurred) & set(outputs):
+                self._sharpen(theta, form, output, diagonals[outputs.index(output), :])
 
         def times(matrices: list[Array], rows: Array) -> Array:
             if relative is not None:
@@ -78,8 +99,26 @@ class Hessians:
                 return xp.stack([xp.matmul(rows[i, :], one) for i, one in enumerate(matrices)])
             return xp.reshape(xp.matmul(xp.reshape(rows, (-1,)), matrices[0]), rows.shape)
 
-        roots = [root for root, _ in self._latest.values()]
+        roots = [one.root for one in inverses]
         return Coordinates(partial(times, [root.T for root in roots]), partial(times, roots))
+
+    def _sharpen(self, theta: Array, form: Form, output: int, diagonal: Array) -> None:
+        """Measure a Hessian again in coordinates that nearly whiten it, to double its digits.
+
+        Independent columns can still be nearly dependent among the rows that have curvature.
+        """
+        xp, root, size = self.xp, self._latest[output].root, self._penalty.shape[0]
+        by_class = xp.reshape(root, (root.shape[0], -1, size))
+        penalised = xp.reshape(by_class * xp.sqrt(self._penalty), root.shape)
+        hessian = self.sampler.whitened_gram(theta, form, output, by_class)
+        hessian = hessian + xp.matmul(penalised, penalised.T)
+        if form is Form.JOINT:  # The same stiffening as in `joint_hessian`.
+            shared = xp.sum(by_class, axis=1) * xp.sqrt(
+                xp.min(xp.reshape(diagonal, (-1, size)), axis=0)
+            )
+            hessian = hessian + xp.matmul(shared, shared.T)
+        sharp = xp.matmul(self._invert(hessian).root, root)
+        self._latest[output] = self._latest[output]._replace(root=sharp)
 
     def _note(self, squares: Array) -> None:
         self.squares = self.xp.max(squares, axis=0)
@@ -97,12 +136,11 @@ class Hessians:
         places = self.xp.arange(like.shape[0]) % self._penalty.shape[0]
         return self.xp.astype(places > 0, like.dtype)
 
-    def _invert(self, hessian: Array) -> tuple[Array, float]:
-        """W with WᵀW the inverse of hessian / m, and the largest variance inflation of a column."""
+    def _invert(self, hessian: Array) -> _Inverse:
         xp = self.xp
         squares = xp.linalg.diagonal(hessian)
         if self.sampler.dtype != xp.wide and not xp.all((squares > 1e-25) & (squares < 1e35)):
-            return hessian, math.inf
+            return _Inverse(hessian, math.inf)
         self.rows.require_finite(squares)
         unscale = xp.where(squares > _TINY, squares**-0.5, 0.0)
         scaled = hessian * unscale[:, None] * unscale
@@ -115,9 +153,11 @@ class Hessians:
         inflation = (
             float(xp.max(xp.sum(root * root, axis=0))) if damping == self._damping else math.inf
         )
-        if not self.objective.intercept:  # No move may touch a θ₀ that is absent.
-            unscale = unscale * self._is_slope(unscale)
-        return root * (unscale * self.rows.total_weight**0.5), inflation
+        n_flat = 0
+        if inflation > 0.01 / damping:
+            is_flat = xp.linalg.diagonal(triangle) ** 2 < _FLAT * damping
+            n_flat = int(xp.count_nonzero(is_flat & (unscale > 0)))
+        return _Inverse(root * (unscale * self.rows.total_weight**0.5), inflation, n_flat)
 
     def _diagonal(self, theta: Array) -> Coordinates:
         """Each column is centred on its curvature-weighted mean, which frees it from θ₀."""

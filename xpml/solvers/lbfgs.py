@@ -33,6 +33,9 @@ class Geometry:
     limit = math.inf
     #: Set by `confirms` to have the search start afresh.
     has_changed = False
+    #: Whether `solve` is so sharp that it takes the gradient's rounding for a gain. Then a problem
+    #: also ends once many steps have gained nothing.
+    sees_rounding = False
 
     def __init__(self, floors: list[float]) -> None:
         #: For each problem, a gap that counts as closed even if the cost itself is near zero.
@@ -116,6 +119,9 @@ class LBFGS:
         x, gradient = self.x, self.gradient
         self._follow(step, searches, is_last)
         self._recent.append(self.costs)
+        if tol and geometry.sees_rounding and len(self._recent) == self._recent.maxlen:
+            gains = zip(is_last, self._recent[0], self.costs, strict=True)
+            is_last = [last or earlier - cost <= tol * cost for last, earlier, cost in gains]
         self._is_open = [was and not last for was, last in zip(self._is_open, is_last, strict=True)]
         if self._must_restart(searches, slopes):
             self._memory, self._age = None, math.inf

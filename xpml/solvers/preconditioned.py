@@ -11,6 +11,7 @@ from functools import partial
 
 from xpml.backend import Array
 from xpml.columns import impression
+from xpml.data.arrays import is_single
 from xpml.data.blocks import Block
 from xpml.data.rows import Rows
 from xpml.exceptions import TooLargeError
@@ -110,7 +111,7 @@ class Preconditioned:
     def _run_warily(self, steps: float, theta: Array) -> Proposal:
         """Run for so many steps, or until the problem proves too hard for this arithmetic."""
         try:
-            return self._run(theta, steps, is_wary=True)
+            return self._run(theta, steps, nullity=0)
         except TooLargeError:
             if self.objective.rows.dtype == self.objective.rows.xp.wide:
                 raise
@@ -126,7 +127,11 @@ class Preconditioned:
         self, summary: Factored, basis: Array, steps: float, theta: Array
     ) -> Proposal:
         """Run despite dependent columns, then take the least ‖θ'‖ that has the same logits."""
-        xp, (theta, name, _) = self.objective.rows.xp, self._run(theta, steps)
+        xp = summary.xp
+        nullity = int(xp.count_nonzero(summary.diagonal().squares)) - basis.shape[1]
+        theta, name, _ = self._run(theta, steps, nullity)
+        if nullity and is_single(self.objective.rows.X):
+            self.monitor.is_hopeless = False  # It may have separated the classes by their rounding.
         if basis.shape[1] == basis.shape[0]:
             return Proposal(theta, f"{name}, in float64")
         root = summary.padded_root()
@@ -137,7 +142,7 @@ class Preconditioned:
         moved = xp.matmul(summary.mean[None, :], theta[1:, :] - slopes)
         return Proposal(xp.concat([theta[:1, :] + moved, slopes]), f"{name}, least norm")
 
-    def _run(self, theta: Array, steps: float = math.inf, is_wary: bool = False) -> Proposal:
+    def _run(self, theta: Array, steps: float = math.inf, nullity: int | None = None) -> Proposal:
         """The method on X moved near the origin."""
         objective, monitor = self.objective, self.monitor
         rows, xp = objective.rows, objective.rows.xp
@@ -159,11 +164,11 @@ class Preconditioned:
             theta = curvature.theta(x)
             return xp.concat([theta[:1, :] - offset(theta), theta[1:, :]])
 
-        curvature = Curvature(moved, monitor, monitor.n_iter + steps, is_wary)
+        curvature = Curvature(moved, monitor, monitor.n_iter + steps, nullity)
         x = curvature.packed(xp.concat([theta[:1, :] + offset(theta), theta[1:, :]]))
         x = self.method.improve(curvature, x, monitor, lambda x: self.describe(original(x)))
         is_suspect = monitor.is_settled and curvature.is_singular and not objective.l2
-        if is_wary and curvature.is_singular:
+        if curvature.is_too_hard:
             monitor.is_settled = False  # A singular Hessian forecasts nothing.
         elif curvature.is_unbounded or (is_suspect and _is_held_by_nothing(objective, original(x))):
             x, monitor.is_settled = curvature.before_tails(x), False

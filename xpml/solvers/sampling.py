@@ -121,6 +121,22 @@ class Sampler:
         self._extent = scale[1:, :], largest.values
         return self._diagonal, grams
 
+    def whitened_gram(self, theta: Array, form: Form, output: int, root: Array) -> Array:
+        """WHWᵀ without the penalty, from all rows. W is (parameters, classes or 1, 1 + n)."""
+        xp, (width, k, size) = self.xp, root.shape
+        columns = xp.reshape(xp.permute_dims(root, (2, 1, 0)), (size, -1))
+
+        def gram_of(block: Block) -> Array:
+            z, moves = logits(xp, theta, block.X), logits(xp, columns, block.X)
+            if form is not Form.JOINT:
+                return gram(xp, [moves * xp.sqrt(self.curvature(z, block)[:, output])[:, None]])
+            p, moves = softmax(xp, z)[:, :, None], xp.reshape(moves, (-1, k, width))
+            weight = p if block.weight is None else p * block.weight[:, None, None]
+            spread = xp.sqrt(weight) * (moves - xp.sum(p * moves, axis=1, keepdims=True))
+            return gram(xp, [xp.reshape(spread, (-1, width))])
+
+        return self.rows.sum(gram_of, scratch=3 * k * width)
+
     def _shares(self, theta: Array, careful: bool) -> Array:
         """Factors s on [1, X] such that Σᵢ wᵢ cᵢ Σⱼ sⱼ xᵢⱼ² is about 1 for each output."""
         rows, xp, diagonal = self.rows, self.xp, self._diagonal
