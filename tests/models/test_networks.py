@@ -1,11 +1,18 @@
 import numpy as np
 import pytest
+import scipy.sparse
 from sklearn.datasets import load_digits
 
 import xpml
 from tests import datasets
 from tests.backends import assert_close, assert_near, host
-from xpml.backend.random import held_out
+from xpml.backend import HOST
+from xpml.backend.random import generator, held_out, scattered_indices
+from xpml.data.rows import Rows
+from xpml.objectives.losses import SQUARED
+from xpml.objectives.networks import ACTIVATIONS, Network, NetworkObjective
+from xpml.solvers.scaling import Scaling, Units
+from xpml.solvers.two_scales import TwoScales
 
 SOLVERS = ["adam", "sgd", "lbfgs", "gd"]
 
@@ -300,3 +307,153 @@ def test_ending_no_better_than_a_constant_warns():
 def test_small_units_without_standardizing():
     X, y = (part * 1e-3 for part in waves())
     assert xpml.MLPRegressor(standardize=False, l2=0, random_state=0).fit(X, y).score(X, y) > 0.99
+
+
+def two_groups(kind, m=1500, seed=0):
+    """Rows of which a few lie wildly far out, a target that both groups follow, and the few."""
+    rng = np.random.default_rng(seed)
+    Z, is_far = rng.normal(size=(m, 3)), rng.random(m) < (0.15 if kind == "common code" else 0.04)
+    X, y = Z * [10, 1, 3] + [40, 0, 5], Z[:, 0] + Z[:, 1] + 2 * is_far
+    if kind == "large customers":
+        X[:, :2] = np.exp(Z[:, :2] / 2) * np.where(is_far, 3e5, 100)[:, None]
+    elif kind == "heavy tails":
+        X[:, 0] = rng.standard_cauchy(m)
+        y, is_far = 2 * np.tanh(X[:, 0]) + Z[:, 1], np.abs(X[:, 0]) > 20
+    else:
+        codes = {"two codes": [-99999, 99999], "mild code": [-999]}.get(kind, [-99999])
+        X[is_far, 0] = rng.choice(codes, is_far.sum())
+        y -= Z[:, 0] * is_far
+    return X, y, is_far
+
+
+def assert_learnt_both_groups(model, kind, usual=0.02, far=0.25):
+    X, y, is_far = two_groups(kind, seed=1)
+    errors = (host(model.predict(X)) - y) ** 2 / y.var()
+    assert errors[~is_far].mean() < usual
+    assert errors[is_far].mean() < far
+
+
+@pytest.mark.parametrize(
+    "kind", ["code", "mild code", "common code", "two codes", "large customers", "heavy tails"]
+)
+def test_both_usual_and_wild_rows_are_learnt(kind):
+    assert_learnt_both_groups(xpml.MLPRegressor(random_state=0).fit(*two_groups(kind)[:2]), kind)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"solver": "sgd"},
+        {"solver": "lbfgs", "max_iter": 100, "tol": 0},
+        {"activation": "tanh"},
+        {"hidden_layer_sizes": (24, 8)},
+        {"standardize": False},
+        {"early_stopping": True},
+    ],
+    ids=str,
+)
+def test_a_code_is_learnt_under_any_settings(settings):
+    model = xpml.MLPRegressor(**{"hidden_layer_sizes": 24, "random_state": 0} | settings)
+    assert_learnt_both_groups(model.fit(*two_groups("code")[:2]), "code")
+
+
+def test_a_wild_cell_among_the_held_out_rows_gets_a_sane_prediction():
+    X, y = waves()
+    X[held_out(generator(0), np.zeros(400, int), 0.1)[0], 0] = 1e9
+    assert xpml.MLPRegressor(early_stopping=True, random_state=0).fit(X, y).score(X, y) > 0.6
+
+
+def test_a_few_huge_targets_are_not_taken_for_a_blow_up():
+    X = np.random.default_rng(0).normal(size=(2000, 2))
+    X[:, 1] = np.arange(2000) == np.setdiff1d(np.arange(2000), scattered_indices(2000, 512))[0]
+    y = X[:, 0] + 1000 * X[:, 1]
+    assert xpml.MLPRegressor(10, max_iter=30, tol=0, random_state=0).fit(X, y).score(X, y) > 0.9
+
+
+def test_a_code_in_a_column_that_is_mostly_zeros():
+    X, y, is_far = two_groups("code")
+    is_set = np.arange(1500) % 5 == 0
+    X[~is_far, 0], y = is_set[~is_far], X[:, 1] + 3 * (is_set & ~is_far) - 2 * is_far
+    sparse = scipy.sparse.csr_array(X)
+    assert xpml.MLPRegressor(24, random_state=0).fit(sparse, y).score(sparse, y) > 0.99
+
+
+@pytest.mark.parametrize("solver", ["adam", "lbfgs"])
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+def test_the_last_cost_is_that_of_the_plain_weights_on_raw_rows(xp, solver, activation):
+    X, y = map(xp.rounded, two_groups("large customers", 200)[:2])
+    model = xpml.MLPRegressor(9, activation=activation, l2=3.0, standardize=False, solver=solver)
+    model.set_params(max_iter=4, tol=0, random_state=0).fit(xp(X), xp(y))
+    thetas = [host(theta) for theta in model.thetas_]
+    assert [theta.shape for theta in thetas] == [(9, 4), (1, 10)]
+    cost, _ = xpml.objectives.network(thetas, X, y, 3.0, activation=activation, output="identity")
+    assert model.loss_curve_[-1] == pytest.approx(cost, rel=1e-6)
+
+
+@pytest.mark.parametrize("activation", ["relu", "tanh"])
+def test_the_gradient_of_a_layer_on_two_scales(activation):
+    X, y, _ = two_groups("mild code", 100)
+    network = Network((3, 6, 4, 1), SQUARED, ACTIVATIONS[activation])
+    network = TwoScales.of(HOST, network, np.array([1000.0, 3, 3])).trained(np.float64)
+    objective = NetworkObjective(Rows(HOST, X / 10, np.float64, y=y[:, None]), network, 0.0)
+    x, step = np.random.default_rng(0).normal(size=(2, network.n_parameters)) * [[1], [1e-7]]
+    change = (objective(x + step)[0] - objective(x - step)[0]) / 2
+    assert change == pytest.approx(objective(x)[1] @ step, rel=1e-5)
+
+
+def test_weights_that_do_not_predict_as_they_were_trained_have_not_converged(monkeypatch):
+    folded = Units.folded
+    monkeypatch.setattr(Units, "folded", lambda *given: [0.7 * theta for theta in folded(*given)])
+    X, y = waves()
+    with pytest.warns(xpml.ConvergenceWarning, match="cost on the raw rows"):
+        model = xpml.MLPRegressor(10, l2=0, random_state=0).fit(X, y)
+    assert not model.converged_
+    assert model.loss_curve_[-1] == pytest.approx((1 - model.score(X, y)) / 2)
+
+
+def test_weights_that_float32_spoils_are_kept_in_float64(monkeypatch):
+    monkeypatch.setattr(Scaling, "needs_float64", False)
+    X, y, _ = two_groups("code")
+    X[X == -99999] = -1e12
+    model = xpml.MLPRegressor(24, random_state=0).fit(X.astype("f4"), y)
+    assert model.coefs_[0].dtype == np.float64
+    assert model.score(X.astype("f4"), y) > 0.97
+
+
+def test_no_fit_ends_worse_than_it_started():
+    X, y = waves()
+    model = xpml.MLPRegressor(10, solver="lbfgs", warm_start=True, random_state=0).fit(X, y)
+    cost, before = model.loss_curve_[-1], model.predict(X)
+    model.set_params(solver="adam", learning_rate=0.1, max_iter=1, tol=0).fit(X, y)
+    assert_near(model.predict(X), before, 1e-12)
+    assert model.loss_curve_ == [pytest.approx(cost)]
+
+
+def test_a_fill_value_that_no_float_can_cancel_is_named():
+    X, y = waves()
+    X[3, 1] = 9.97e36
+    with pytest.raises(ValueError, match=r"Column 1 of X has the value 9.97e\+36"):
+        xpml.MLPRegressor().fit(X, y)
+
+
+@pytest.mark.parametrize("weight", [1e-6, 1 / 400, 1e-30])
+def test_weights_below_one_are_shares_and_do_not_add_to_the_penalty(xp, weight):
+    X, y = waves()
+    model = xpml.MLPRegressor(8, activation="tanh", max_iter=3, tol=0, random_state=0)
+    plain = model.fit(X, y).predict(X)
+    found = model.fit(xp(X), xp(y), xp(np.full(400, weight))).predict(xp(X))
+    assert_near(found, plain, xp.by_width(1e-9, 1e-4))
+
+
+@pytest.mark.parametrize("place", ["X", "y"])
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_float32_dates_give_the_float64_answer(xp32, place, method):
+    X, y = waves(200)
+    X, y = xp32.rounded(X), xp32.rounded(y)
+    if place == "X":
+        X[:, 0] = 20240104 + 2 * np.clip(X[:, 0].round(), -1, 1)
+    else:
+        y = 20240104 + 2 * np.clip(y.round(), -1, 1)
+    single, double = (xpml.MLPRegressor(8, max_iter=5, tol=0, random_state=0) for _ in range(2))
+    found = getattr(single, method)(xp32(X), xp32(y)).predict(xp32(X))
+    assert_close(found, getattr(double, method)(X, y).predict(X), atol=1e-6)

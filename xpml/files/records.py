@@ -39,6 +39,9 @@ def stream(fields: Fields, n: int, k: int, n_parameters: int) -> None:
         fields.number(name, 0)
     fields.whole("steps")
     fields.flag("is_settled")
+    if "n_rows" in fields:
+        fields.number("n_rows", 0)
+        fields.whole("strays")
     fields.optional("features", Scaling, _scaling, n)
     fields.optional("targets", Scaling, _scaling, k)
     fields.optional("updater", Updater, _updater, n_parameters)
@@ -73,6 +76,8 @@ def distances(fields: Fields) -> None:
     fields.require(count, "values", "one or more")
     fields.floats("weights", count)
     fields.weight("count")
+    if "rate" in fields:
+        fields.number("rate", 0)
 
 
 def reservoir(fields: Fields, n: int) -> None:

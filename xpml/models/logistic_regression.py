@@ -7,7 +7,7 @@ from typing import Any, Self
 from xpml.base.classifier import Classifier
 from xpml.models.linear_base import LinearModel
 from xpml.solvers.monitor import Progress
-from xpml.solvers.online import Stream, linear_epoch
+from xpml.solvers.online import IMPLIED_ROWS, Stream, linear_epoch
 
 
 class LogisticRegression(LinearModel, Classifier):
@@ -77,7 +77,7 @@ class LogisticRegression(LinearModel, Classifier):
         with self._fitting(X, sample_weight, self._is_warm()) as rows:
             rows, totals = self._with_labels(rows, y)
             self._iterate(self._objective(rows, self._loss), self._prior_logits(totals))
-            self._stream_ = Stream(rows.total_weight, steps=rows.n_rows)
+            self._stream_ = Stream(rows.total_weight, steps=rows.n_rows, n_rows=rows.n_rows)
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -86,14 +86,16 @@ class LogisticRegression(LinearModel, Classifier):
             return self
         with self._fitting(X, sample_weight, resume=True) as rows:
             rows, xp = self._with_batch_labels(rows, y, classes), rows.xp
+            is_first, descent = not hasattr(self, "coef_"), self._online_descent()
+            known = 0 if is_first else IMPLIED_ROWS  # A `coef_` set by hand comes with no stream.
+            stream = getattr(self, "_stream_", Stream(known, steps=known)).including(rows)
+            rows = self._kept_as(rows, self._needs_float64_ or stream.outgrows(rows))
             objective = self._objective(rows, self._loss)
-            theta, stream = xp.zeros((1 + rows.n_features, rows.n_outputs), dtype=xp.wide), Stream()
-            if hasattr(self, "coef_"):
-                theta, stream = self._start(objective), self._stream_
-            theta, cost, self._stream_ = linear_epoch(
-                objective, theta, self._online_descent(), stream
-            )
+            theta = xp.zeros((1 + rows.n_features, rows.n_outputs), dtype=xp.wide)
+            theta = theta if is_first else self._start(objective)
+            theta, cost, self._stream_ = linear_epoch(objective, theta, descent, stream)
             self._keep(theta, rows)
+            self.method_ = f"{descent.solver}, streamed"
             self._record_epoch(cost)
         return self
 

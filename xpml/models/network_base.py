@@ -8,23 +8,29 @@ from typing import Any
 from xpml.backend import Array, Namespace, move, namespace_of
 from xpml.backend.random import generator
 from xpml.base.iterative import Iterative
+from xpml.base.supervised import Supervised
+from xpml.columns import require_tame
 from xpml.data import settings
 from xpml.data.rows import Rows
 from xpml.objectives.losses import SQUARED, Loss
-from xpml.objectives.networks import ACTIVATIONS, Network, NetworkObjective, flattened
+from xpml.objectives.networks import ACTIVATIONS, Network, logit_formula
+from xpml.solvers import network_streams
 from xpml.solvers import network_training as training
+from xpml.solvers.checks.network import checked_layers
 from xpml.solvers.descent import Descent
 from xpml.solvers.early_stopping import EarlyStopping, split
 from xpml.solvers.epochs import Epochs
 from xpml.solvers.monitor import Monitor
+from xpml.solvers.network_problem import NetworkProblem
 from xpml.solvers.online import Stream, one_epoch
-from xpml.solvers.scaling import SETTLED_ROWS, Units, standardised
+from xpml.solvers.scaling import Units
+from xpml.solvers.two_scales import TwoScales
 
 _MOST_PARAMETERS = 10**9
 _LARGEST_BATCH = 256
 
 
-class NetworkModel(Iterative):
+class NetworkModel(Iterative, Supervised):
     """A multilayer perceptron. `coefs_[j]` is (inputs, units), and acts on unscaled data."""
 
     _anchor = "coefs_"
@@ -55,123 +61,126 @@ class NetworkModel(Iterative):
 
     def _train(self, rows: Rows, loss: Loss) -> None:
         xp, descent, rng = rows.xp, self._descent("adam"), generator(self.random_state)
-        network, stopping = self._network(rows, loss), None
+        network, all_rows, stopping = self._network(rows, loss), rows, None
         if settings.flag("early_stopping", self.early_stopping):
             fraction = settings.number("validation_fraction", self.validation_fraction, 0, 1, "()")
             rows, held_out = split(rows, fraction, loss is not SQUARED, rng)
         stream = Stream(is_settled=True).including(rows, with_targets=loss is SQUARED)
-        units = self._units(stream, rows, descent)
-        units = units.invertible(xp) if hasattr(self, "coefs_") else units
-        objective, unit = self._objective(rows, network, units)
-        x = training.first_weights(xp, network, rng)
-        if hasattr(self, "coefs_"):
-            x = flattened(xp, units.unfolded(xp, self._layers(xp)))
-
-        def describe(x: Array) -> list[Array]:
-            return [theta.T for theta in units.folded(xp, network.layers(xp, x))]
+        if self.early_stopping and stream.features:  # Held-out rows may be the wildest.
+            stream = replace(stream, features=stream.features.reaching(all_rows))
+        is_warm = hasattr(self, "coefs_")
+        problem = self._problem(rows, network, stream, descent, keeps_weights=is_warm)
+        if is_warm:
+            start = network_streams.warm_start(problem, self._layers(xp), rng)
+        else:
+            start = problem.flat(training.first_weights(xp, network, rng))
 
         with self._monitored(1e-2 if descent.is_stochastic else 1e-3) as monitor:
-            monitor.unit = unit
+            monitor.unit = problem.unit
             if self.early_stopping:
-                validation = NetworkObjective(standardised(held_out, units), network, 0)
+                held_out = held_out.but(dtype=problem.rows.dtype)
+                validation = replace(problem, rows=held_out).objective
                 stopping = EarlyStopping(validation, settings.integer("patience", self.patience))
                 monitor.is_over = stopping.is_over
-            x, stream = self._minimised(objective, x, descent, rng, stream, monitor, describe)
-            if not stopping and xp.any(units.unscale > 0):
-                training.doubt_a_constant(objective, x, monitor)
-            monitor.conclude()
-        x = self._best_of(stopping, x, unit)
-        self._keep(units.folded(xp, network.layers(xp, x)), rows, stream)
+            x, stream = self._minimised(problem, start, descent, rng, stream, monitor)
+            x, step = self._best_of(stopping, x, monitor)
+            layers = checked_layers(problem, descent, start, x, step, monitor, is_warm=is_warm)
+        self._keep(layers, rows, stream)
 
     def _minimised(
         self,
-        objective: NetworkObjective,
+        problem: NetworkProblem,
         x: Array,
         descent: Descent,
         rng: Any,
         stream: Stream,
         monitor: Monitor,
-        describe: Callable[[Array], list[Array]],
     ) -> tuple[Array, Stream]:
         """The weights that the solver ends at, and the stream that `partial_fit` would continue."""
+
+        def describe(x: Array) -> list[Array]:
+            return [theta.T for theta in problem.folded(x)]
+
         if descent.is_stochastic:
-            epochs, rate = self._epochs(objective, x, descent, rng, stream)
+            epochs, rate = self._epochs(problem, x, descent, rng, stream)
             last = training.train_in_batches(epochs, descent, rate, monitor, describe)
             return epochs.x, replace(stream, updater=epochs.updater, cut=last / rate)
         if self.dropout != 0:
             raise ValueError("dropout needs solver='adam' or 'sgd', which draw it for each batch.")
-        x = training.train_on_all_rows(objective, x, descent, monitor, describe)
-        return x, replace(stream, cut=0.1)
+        x = training.train_on_all_rows(problem.objective, x, descent, monitor, describe)
+        return x, stream
 
-    def _best_of(self, stopping: EarlyStopping | None, last: Array, unit: float) -> Array:
-        """The weights to keep. With early stopping, this records how they were chosen."""
+    def _best_of(
+        self, stopping: EarlyStopping | None, last: Array, monitor: Monitor
+    ) -> tuple[Array, int]:
+        """The weights to keep, and their step. Early stopping records how they were chosen."""
         vars(self).pop("validation_curve_", None)
         vars(self).pop("best_iteration_", None)
         if stopping is None:
-            return last
-        self.validation_curve_ = [loss * unit for loss in stopping.losses]
+            return last, monitor.n_iter
+        self.validation_curve_ = [loss * monitor.unit for loss in stopping.losses]
         self.best_iteration_ = stopping.best_step
-        return last if stopping.best is None else stopping.best
+        if stopping.best is None:
+            return last, monitor.n_iter
+        return stopping.best, stopping.best_step
 
     def _train_once(self, rows: Rows, loss: Loss) -> None:
         xp, descent, network = rows.xp, self._online_descent(), self._network(rows, loss)
-        earlier = getattr(self, "_stream_", Stream())
+        layers = self._layers(xp) if hasattr(self, "coefs_") else None
+        earlier = network_streams.resumed(getattr(self, "_stream_", Stream()), layers, rows)
         rng = generator(self.random_state, earlier.steps)
         stream = earlier.including(rows, with_targets=loss is SQUARED)
-        units = self._units(stream, rows, descent)
-        if not hasattr(self, "coefs_"):
-            x = training.first_weights(xp, network, rng)
-        elif earlier.is_settled or not earlier.features or earlier.features.count >= SETTLED_ROWS:
-            units, stream = units.invertible(xp), replace(stream, is_settled=True)
-            x = flattened(xp, units.unfolded(xp, self._layers(xp)))
+        problem = self._problem(rows, network, stream, descent, keeps_weights=stream.is_settled)
+        taught: NetworkProblem | None = problem
+        if layers is None:
+            x = problem.flat(training.first_weights(xp, network, rng))
+        elif stream.is_settled:
+            problem, taught, x, stream = network_streams.continued(problem, layers, stream, rng)
         else:
-            # The first few rows give a poor scaling, so the weights follow it while it settles.
-            before = self._units(earlier, rows, descent)
-            x = flattened(xp, before.unfolded(xp, self._layers(xp)))
-            x = training.revived(xp, network, x, before, rng)
-        objective, unit = self._objective(rows, network, units)
-        epochs, rate = self._epochs(objective, x, descent, rng, stream)
-        cost, stream = one_epoch(epochs, descent, stream, rate, half_life=1000)
-        self._keep(units.folded(xp, network.layers(xp, epochs.x)), rows, stream)
-        self._record_epoch(cost * unit)
+            before = self._problem(rows, network, earlier, descent, keeps_weights=False)
+            x = network_streams.following(problem, before, layers, rng)
+        if taught is not None:
+            epochs, rate = self._epochs(taught, x, descent, rng, stream)
+            cost, stream = one_epoch(epochs, descent, stream, rate, half_life=1000)
+            x = epochs.x
+        if taught is not problem:  # The rows that were left out have a cost too.
+            cost = problem.objective.mean_loss(x) + problem.objective.penalty(x)
+        self._keep(problem.stored(x), rows, stream)
+        self._record_epoch(cost * problem.unit)
 
     def _epochs(
-        self, objective: NetworkObjective, x: Array, descent: Descent, rng: Any, stream: Stream
+        self, problem: NetworkProblem, x: Array, descent: Descent, rng: Any, stream: Stream
     ) -> tuple[Epochs, float]:
         """Mini-batch training from x, and its learning rate."""
-        dropout = settings.number("dropout", self.dropout, high=1)
         epochs = Epochs(
-            objective,
+            problem.objective,
             x,
             descent,
             rng,
             largest_batch=_LARGEST_BATCH,
-            dropout=dropout,
-            known_weight=stream.weight,
+            dropout=settings.number("dropout", self.dropout, high=1),
         )
+        epochs.weigh_against(stream.mean_weight)
         epochs.updater = training.fresh_updater(epochs, descent)
         return epochs, descent.rate or training.automatic_rate(epochs)
 
-    def _units(self, stream: Stream, rows: Rows, descent: Descent) -> Units:
-        """Without `standardize`, scaling only helps an automatic rate, and changes no optimum."""
+    def _problem(
+        self, rows: Rows, network: Network, stream: Stream, descent: Descent, keeps_weights: bool
+    ) -> NetworkProblem:
+        """The objective on these rows, with the stream's scaling and its size for m."""
+        xp, l2 = rows.xp, settings.number("l2", self.l2) / stream.size
+        is_raw = not settings.flag("standardize", self.standardize)
         units = Units.standard(rows, stream.features, stream.targets)
-        if settings.flag("standardize", self.standardize):
-            return units
-        return (
-            Units.standard(rows, None, None)
-            if descent.rate
-            else units.for_raw_objective(rows.xp, settings.number("l2", self.l2) / stream.weight)
-        )
-
-    def _objective(
-        self, rows: Rows, network: Network, units: Units
-    ) -> tuple[NetworkObjective, float]:
-        """The objective on scaled data, and what one unit of its cost is to the user."""
-        xp, l2, rows = rows.xp, settings.number("l2", self.l2), standardised(rows, units)
-        if self.standardize:
-            return NetworkObjective(rows, network, network.penalties(xp, l2)), 1.0
-        penalties = units.raw_penalties(xp, network, l2)
-        return NetworkObjective(rows, network, penalties), float(units.spread[0]) ** 2
+        if is_raw:  # Then scaling only helps an automatic rate, and changes no optimum.
+            unscaled = Units.standard(rows, None, None)
+            units = unscaled if descent.rate else units.for_raw_objective(xp, l2)
+        units = units.invertible(xp) if keeps_weights else units
+        scales = TwoScales.of(xp, network, units.reach * units.unscale)
+        if scales.n_twins:  # A unit and its twin must cancel on the wildest row.
+            require_tame(rows, "a network of ReLUs")
+        if self._needs_float64_ or stream.outgrows(rows):
+            rows = rows.but(dtype=xp.wide)
+        return NetworkProblem(rows, units, scales, l2, is_raw)
 
     def _network(self, rows: Rows, loss: Loss) -> Network:
         hidden = self.hidden_layer_sizes
@@ -195,8 +204,7 @@ class NetworkModel(Iterative):
     # Weights
 
     def _keep(self, layers: list[Array], rows: Rows, stream: Stream) -> None:
-        layers = [rows.xp.cast(theta, rows.dtype) for theta in layers]
-        rows.require_finite(flattened(rows.xp, layers))
+        self._kept_as(rows, needs_float64=layers[0].dtype != rows.dtype)
         self.coefs_ = [theta[1:, :] for theta in layers]
         self.intercepts_ = [theta[0, :] for theta in layers]
         self._stream_ = stream
@@ -218,15 +226,5 @@ class NetworkModel(Iterative):
         return 3 * sum(self._sizes()[1:])
 
     def _logit_formula(self, rows: Rows) -> Callable[[Array], Array]:
-        xp, activate = rows.xp, ACTIVATIONS[self._activation_].forward
-        weights = [xp.cast(move(part, xp), rows.dtype) for part in self.coefs_]
-        biases = [xp.cast(move(part, xp), rows.dtype) for part in self.intercepts_]
-
-        def logits(X: Array) -> Array:
-            z = xp.matmul(X, weights[0])
-            rows.require_finite(z[:, 0])  # Before an activation can hide an infinity.
-            for b, W in zip(biases, weights[1:], strict=False):
-                z = xp.matmul(activate(xp, z, b), W)
-            return z + biases[-1]
-
-        return logits
+        weights, biases = move(self.coefs_, rows.xp), move(self.intercepts_, rows.xp)
+        return logit_formula(rows, weights, biases, ACTIVATIONS[self._activation_])

@@ -16,6 +16,9 @@ from xpml.data.rows import Rows
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, logits
 from xpml.objectives.losses import Loss, sigmoid
 
+#: A scaled value beyond this is wild: one step of the weights would move its row many steps' worth.
+FARTHEST_INPUT = 10.0
+
 
 class Activation(NamedTuple):
     """`forward(xp, z, bias)` is A = g(z + bias), and `backward(xp, delta, A)` is delta ⊙ g′."""
@@ -24,6 +27,7 @@ class Activation(NamedTuple):
     backward: Callable[[Namespace, Array, Array], Array]
     #: The variance of first weights, times their number of inputs, that keeps signals alive.
     gain: float
+    saturates: bool = True
 
 
 @elementwise
@@ -57,12 +61,17 @@ def _tanh_backward(xp: Namespace, delta: Array, A: Array) -> Array:
 
 
 @elementwise
+def _below_ceiling(xp: Namespace, delta: Array, A: Array, ceilings: Array) -> Array:
+    return delta * xp.astype(A < ceilings, A.dtype)
+
+
+@elementwise
 def _output_error(xp: Namespace, prediction: Array, y: Array, share: Array) -> Array:
     return (prediction - y) * share
 
 
 ACTIVATIONS = {
-    "relu": Activation(_relu, _relu_backward, 1.0),
+    "relu": Activation(_relu, _relu_backward, 1.0, saturates=False),
     "sigmoid": Activation(_sigmoid, _sigmoid_backward, 4.0),
     "tanh": Activation(_tanh, _tanh_backward, 1.0),
 }
@@ -75,6 +84,9 @@ class Network:
     sizes: tuple[int, ...]
     loss: Loss
     activation: Activation = ACTIVATIONS["relu"]
+    #: For wild values, factors on the first layer's θ, and the most that each of its units gives.
+    factors: Array | None = None
+    ceilings: Array | None = None
 
     @property
     def scratch(self) -> int:
@@ -106,8 +118,10 @@ class Network:
     ) -> tuple[Array, list[Array], list[Array]]:
         """The logits, each layer's input, and the hidden outputs before any dropout mask."""
         inputs, outputs = [X], []
+        layers = layers if self.factors is None else [layers[0] * self.factors, *layers[1:]]
         for j, theta in enumerate(layers[:-1]):
             A = self.activation.forward(xp, xp.matmul(inputs[j], theta[1:, :]), theta[0, :])
+            A = A if j or self.ceilings is None else xp.minimum(A, self.ceilings)
             outputs.append(A)
             inputs.append(A * masks[j] if masks else A)
         return logits(xp, layers[-1], inputs[-1]), inputs, outputs
@@ -134,11 +148,32 @@ class Network:
                 delta = xp.matmul(delta, layers[j][1:, :].T)
                 delta = delta * masks[j - 1] if masks else delta
                 delta = self.activation.backward(xp, delta, outputs[j - 1])
+            if j == 1 and self.ceilings is not None:
+                delta = _below_ceiling(xp, delta, outputs[0], self.ceilings)
+        if self.factors is not None:
+            gradients[0] *= self.factors
         return z
 
     def total_loss(self, xp: Namespace, z: Array, y: Array, share: Array) -> Array:
         """Σ share · loss."""
         return xp.cast(xp.sum(self.loss.evaluate(xp, z, y)[0] * share), xp.wide)
+
+
+def logit_formula(
+    rows: Rows, weights: list[Array], biases: list[Array], activation: Activation
+) -> Callable[[Array], Array]:
+    """The function from a block of X to the logits of a stored network, in the rows' float."""
+    xp = rows.xp
+    weights, biases = ([xp.cast(part, rows.dtype) for part in its] for its in (weights, biases))
+
+    def logits(X: Array) -> Array:
+        z = xp.matmul(X, weights[0])
+        rows.require_finite(z[:, 0])  # Before an activation can hide an infinity.
+        for b, W in zip(biases, weights[1:], strict=False):
+            z = xp.matmul(activation.forward(xp, z, b), W)
+        return z + biases[-1]
+
+    return logits
 
 
 def flattened(xp: Namespace, layers: Sequence[Array]) -> Array:
@@ -177,6 +212,11 @@ class NetworkObjective:
         layers, gradients = network.layers(xp, flat), network.layers(xp, gradient)
         z = network.backpropagate(xp, layers, gradients, (block.X, block.y, share))
         return network.total_loss(xp, z, block.y, share), xp.cast(gradient, xp.wide)
+
+    def penalty(self, flat: Array) -> float:
+        """The penalty's part of the cost."""
+        xp = self.rows.xp
+        return float(xp.sum(self.l2 * xp.cast(flat, xp.wide) ** 2)) / 2 / self.rows.total_weight
 
     def mean_loss(self, flat: Array) -> float:
         """The cost without its penalty, from the forward pass alone."""

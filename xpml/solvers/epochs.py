@@ -19,6 +19,7 @@ _MOST_GATHERED_BATCHES = 12
 _MASK_BANK_VALUES = 1 << 20
 _THREADED_FLOPS = 4e6
 _ONE_BATCH_ROWS = 32
+_HEAVIEST_BATCH = 10.0  # Beyond so many mean weights, one step would overshoot.
 
 
 class Epochs:
@@ -51,6 +52,7 @@ class Epochs:
         self._decay = xp.cast(objective.l2 / max(known_weight, rows.total_weight), rows.dtype)
 
         self.n_rows: int = rows.n_rows if rows.counted is None else rows.counted.shape[0]
+        self._mean_weight = rows.total_weight / self.n_rows
         # A step updates the weights of every column, so a sparse batch should hold as many values.
         largest_batch = max(largest_batch, rows.n_features // rows.row_size)
         automatic = min(max(self.n_rows // 16, 16), largest_batch)
@@ -66,6 +68,18 @@ class Epochs:
         self._gather = batches * self.batch_size
         self._masks = self._mask_bank(dropout) if dropout else []
         self._replayed = xp.replay(self._steps)
+
+    @property
+    def evenness(self) -> float:
+        """Uneven weights make a batch as noisy as one of only this share of its rows."""
+        if self.rows.weight is None or self.n_steps == 1:
+            return 1.0
+        shares = self.rows.weight / self.rows.total_weight
+        return 1 / (self.n_rows * float(self.xp.sum(shares * shares)))
+
+    def weigh_against(self, mean_weight: float) -> None:
+        """Make these rows part of a stream with this mean weight, so that light ones move less."""
+        self._mean_weight = max(mean_weight, self._mean_weight / _HEAVIEST_BATCH)
 
     def _mask_bank(self, dropout: float) -> list[Array]:
         """Thousands of masks for each hidden layer, as picking one is quicker than drawing one."""
@@ -117,7 +131,7 @@ class Epochs:
         """One update for each batch of these rows. Returns their total loss."""
         xp, size, count = self.xp, self.batch_size, X.shape[0]
         # Dividing by the mean weight makes a batch's gradient an unbiased estimate of the whole.
-        share = weight * (self.n_rows / self.rows.total_weight / size)
+        share = weight * (1 / self._mean_weight / size)
         if count % size and self._descent.rate:
             # The textbook averages a short batch too; but a full step on a row or two is noisy.
             share[count - count % size :, :] *= size / (count % size)

@@ -8,7 +8,7 @@ from typing import Any
 from xpml.backend import Array, Namespace, move
 from xpml.data.rows import Rows
 from xpml.objectives.losses import SQUARED
-from xpml.objectives.networks import Network, NetworkObjective, flattened, row_shares
+from xpml.objectives.networks import Network, NetworkObjective
 from xpml.solvers.descent import Descent, Watch, gradient_descent
 from xpml.solvers.epochs import Epochs
 from xpml.solvers.lbfgs import LBFGS, Geometry
@@ -19,15 +19,12 @@ from xpml.solvers.updates import Updater
 _WINDOW_STEPS = 100  # The cost is judged over at least this many updates.
 _PLATEAUS = 4
 _RATE_CUT = 0.4
+FINAL_CUT = _RATE_CUT**_PLATEAUS  # What is left of the rate when a fit ends.
 _FIXED_RATE_TOL = 0.02  # Slow progress under a given rate may only mean that the rate is small.
 _FLOOR = 0.02  # Below this share of the first cost, progress is measured against the share.
-_LEARNT_NOTHING = (
-    "The network ended no better than a constant prediction. If the features do say something "
-    "about y, use learning_rate='auto', a smaller l2, or activation='relu'."
-)
 
 
-def first_weights(xp: Namespace, network: Network, rng: Any) -> Array:
+def first_weights(xp: Namespace, network: Network, rng: Any) -> list[Array]:
     """Uniform weights whose variance keeps each layer's signal alive; the output biases are 0."""
     layers = []
     for j, (inputs, units) in enumerate(pairwise(network.sizes)):
@@ -36,25 +33,25 @@ def first_weights(xp: Namespace, network: Network, rng: Any) -> Array:
         theta = rng.uniform(-bound, bound, (1 + inputs, units))
         theta[0] *= not is_output
         layers.append(move(theta, xp))
-    return flattened(xp, layers)
+    return layers
 
 
-def revived(xp: Namespace, network: Network, x: Array, before: Units, rng: Any) -> Array:
-    """x with first weights for features and targets that were constant under `before`."""
-    if xp.all(before.unscale > 0) and xp.all(before.spread > 0):
-        return x
-    layers, fresh = network.layers(xp, x), network.layers(xp, first_weights(xp, network, rng))
-    layers[0][1:, :] = xp.where(before.unscale[:, None] > 0, layers[0][1:, :], fresh[0][1:, :])
-    layers[-1] = xp.where(before.spread > 0, layers[-1], fresh[-1])
-    return flattened(xp, layers)
+def revived(xp: Namespace, layers: list[Array], fresh: list[Array], before: Units) -> list[Array]:
+    """The layers with fresh weights for features and targets that were constant under `before`."""
+    weights = xp.where(before.unscale[:, None] > 0, layers[0][1:, :], fresh[0][1:, :])
+    layers = [xp.concat([layers[0][:1, :], weights]), *layers[1:]]
+    return [*layers[:-1], xp.where(before.spread > 0, layers[-1], fresh[-1])]
 
 
 def reference_costs(rows: Rows, network: Network) -> Callable[[Array], float]:
-    """From x to the larger of the cost there and with all weights 0, on a few rows."""
+    """From x to the larger of the cost there, on a few rows, and that with all weights 0."""
     xp, few = rows.xp, NetworkObjective(rows.sample(512), network, 0.0)
-    block = few.rows.block(0, few.rows.n_rows)
-    untrained = network.total_loss(xp, xp.zeros_like(block.y), block.y, row_shares(xp, block))
-    return lambda x: max(few.mean_loss(x), float(untrained) / few.rows.total_weight)
+    if network.loss is SQUARED:  # A few rows could miss the targets that make most of the cost.
+        untrained = float(xp.sum(rows.targets().mean(2))) / 2
+    else:
+        outputs = network.sizes[-1]
+        untrained = math.log(outputs) if network.loss.couples_outputs else outputs * math.log(2)
+    return lambda x: max(few.mean_loss(x), untrained)
 
 
 def train_on_all_rows(
@@ -92,26 +89,6 @@ def train_on_all_rows(
     return search.run(monitor, described)[0, :]
 
 
-def doubt_a_constant(objective: NetworkObjective, x: Array, monitor: Monitor) -> None:
-    """Withdraw a claim of convergence if always predicting the mean target would do as well."""
-    if not monitor.is_settled:
-        return
-    rows, xp, loss = objective.rows, objective.rows.xp, objective.network.loss
-    if loss is SQUARED:
-        targets = rows.targets()
-        constant = float(xp.sum(targets.mean(2) - targets.mean() ** 2)) / 2
-    else:
-        codes = xp.reshape(rows.y, (-1,))
-        shares = xp.floats(
-            xp.bincount(codes, rows.weight, max(rows.n_classes, 2)) / rows.total_weight
-        )
-        shares += [1 - share for share in shares if rows.n_classes and not loss.couples_outputs]
-        constant = -sum(share * math.log(share) for share in shares if share > 0)
-    bar = 0.999 * constant
-    if 0 < bar < monitor.history[-1] / monitor.unit and objective.mean_loss(x) > bar:
-        monitor.is_settled, monitor.complaint = False, _LEARNT_NOTHING
-
-
 def fresh_updater(epochs: Epochs, descent: Descent) -> Updater:
     """A given rate comes with the textbook's momentum. Adam learns sooner with less."""
     with_given_rate, with_automatic_rate = {"sgd": (0.0, 0.9), "adam": (0.9, 0.7)}[descent.solver]
@@ -127,6 +104,8 @@ def automatic_rate(epochs: Epochs) -> float:
     noise = min((epochs.batch_size if epochs.n_steps > 1 else epochs.rows.count) / 64, 1.0)
     if updater.solver == "adam":
         return min(0.02, 0.25 / widest**0.5) / max(len(sizes) - 2, 1) * noise**0.25
+    if epochs.n_steps > 1:  # Adam scales its steps by the noise itself.
+        noise = min(epochs.batch_size * epochs.evenness / 64, 1.0)
     return min(1.0, 20 / widest**0.5) * (1 - updater.momentum) * noise
 
 

@@ -3,16 +3,22 @@
 from dataclasses import dataclass, replace
 
 from xpml.backend import Array, Namespace, namespace_of
-from xpml.backend.matrices import each_value
-from xpml.columns import impression, ranges
+from xpml.backend.matrices import by_column
+from xpml.columns import Impression, impression, ranges
 from xpml.data.rows import Rows
 from xpml.moments import moments
-from xpml.objectives.networks import Network
+from xpml.objectives.networks import FARTHEST_INPUT, Network
 
 # A column that is nearly always the same has a tiny deviation, which would magnify its exceptions.
-_WIDEST_RANGE = 4.0
-_WILD = 100.0  # In training, no scaled value goes further than this.
-_WILD_BATCH = 10.0
+WIDEST_RANGE = 4.0
+_WILD_BATCH = 10.0  # A batch moves a settled scaling as if it lay no more scales away than this.
+_ROBUST_ROWS = 16  # The fewest rows whose quartiles say anything.
+_FEWEST_USUAL = 5  # A median of fewer distances could be a wild one.
+_WILD = WIDEST_RANGE * FARTHEST_INPUT  # In deviations, where a column shows what is usual.
+_CRUSHING = 400.0  # The same where it hardly does. This exceeds a byte, so pixels are never wild.
+_TIGHT = 3.0  # The ratio of the quartiles of small counts, or of a positive measurement.
+_SINGLE_SCALES = 1e3  # So many scales from 0, float32 keeps only four digits of a scale.
+_SINGLE_RANGE = 1e25  # Beyond this or its inverse, folded weights leave float32's range.
 SETTLED_ROWS = 32  # From here on, the rows so far are a fair guide to the next.
 
 
@@ -29,40 +35,87 @@ class Scaling:
     @classmethod
     def of(cls, rows: Rows, robust: bool = True) -> "Scaling":
         rows = rows.but(y=None, n_classes=0)
-        robust = robust and rows.count >= SETTLED_ROWS / 2
-        seen = impression(rows.but(dtype=rows.xp.wide).sample(127)) if robust else None
+        robust = robust and rows.count >= _FEWEST_USUAL
+        sample = rows.but(dtype=rows.xp.wide).sample(127) if robust else None
+        seen = impression(sample) if sample else None
         xp, found = rows.xp, moments(rows, diagonal=True, seen=seen)
         low, high = ranges(rows)
         varies = xp.astype(high - low > 8 * found.rounding, xp.wide)
         mean, deviation = found.mean, varies * xp.sqrt(found.scatter / found.weight)
-        floor = varies * (high - low) / _WIDEST_RANGE
-        if seen:
-            median, spread, quartile_gap, _ = seen
-            is_crushed = (quartile_gap > 0) & (floor > 4 * spread)
-            mean = xp.where(is_crushed, median, mean)
-            deviation = xp.where(is_crushed, xp.minimum(deviation, 4 * spread), deviation)
-            floor = xp.where(is_crushed, 4 * spread, floor)
+        floor = varies * (high - low) / WIDEST_RANGE
+        if sample and seen:
+            usual = _usual_scale(sample, seen, floor, rows.count >= _ROBUST_ROWS)
+            mean = xp.where(usual < floor, seen.median, mean)
+            deviation = xp.where(usual < floor, xp.minimum(deviation, usual), deviation)
+            floor = xp.minimum(usual, floor)
         return cls(rows.count, mean, deviation, floor, xp.maximum(high - mean, mean - low))
 
     def __add__(self, batch: "Scaling") -> "Scaling":
         xp, count = namespace_of(self.mean), self.count + batch.count
         share, gap = batch.count / count, batch.mean - self.mean
-        reach = xp.maximum(self.reach, batch.reach + xp.abs(gap))
-        floor = xp.maximum(xp.maximum(self.floor, batch.floor), xp.abs(gap) / _WIDEST_RANGE)
-        deviation = batch.deviation
+        distance, scale = xp.abs(gap), xp.maximum(self.deviation, self.floor)
+        floor = xp.maximum(xp.maximum(self.floor, batch.floor), distance / WIDEST_RANGE)
+        deviation, is_known = batch.deviation, self.deviation > 0
+        # A column that is nearly always the same has yet to show the size of its exceptions.
+        is_rare = self.deviation < self.floor / 2
+        is_tame = WIDEST_RANGE * floor < xp.where(is_rare, _CRUSHING * scale, _WILD * scale)
+        if batch.count < _ROBUST_ROWS and self.count >= _FEWEST_USUAL:
+            is_wild = is_known & ~is_tame  # So few rows cannot show that the stream has moved.
+            gap, floor = xp.where(is_wild, 0.0, gap), xp.where(is_wild, self.floor, floor)
+            deviation = xp.where(is_wild, self.deviation, deviation)
         if self.count >= SETTLED_ROWS:
-            is_known = self.deviation > 0
-            most = xp.where(is_known, _WILD_BATCH * xp.maximum(self.deviation, self.floor), xp.inf)
+            most = xp.where(is_known, _WILD_BATCH * scale, xp.inf)
             gap, deviation = xp.maximum(xp.minimum(gap, most), -most), xp.minimum(deviation, most)
-            floor = xp.where(is_known, self.floor, floor)
+            floor = xp.where(is_known & ~(is_rare & is_tame), self.floor, floor)
         variance = (1 - share) * (self.deviation**2 + share * gap**2) + share * deviation**2
+        reach = xp.maximum(self.reach, batch.reach + distance)
         return Scaling(count, self.mean + share * gap, xp.sqrt(variance), floor, reach)
+
+    def reaching(self, rows: Rows) -> "Scaling":
+        """The same centres and scales, with a reach that covers these rows too."""
+        xp, (low, high) = rows.xp, ranges(rows)
+        rows.require_finite(high - low)
+        further = xp.maximum(high - self.mean, self.mean - low)
+        return replace(self, reach=xp.maximum(self.reach, further))
 
     @property
     def unscale(self) -> Array:
         """The factor that standardises each centred column; 0 for a constant one."""
         xp = namespace_of(self.mean)
         return xp.where(self.deviation > 0, 1 / xp.maximum(self.deviation, self.floor), 0.0)
+
+    @property
+    def needs_float64(self) -> bool:
+        """Whether float32 weights on the raw columns would lose what the scaled ones say."""
+        xp, unscale = namespace_of(self.mean), self.unscale
+        is_far = (xp.abs(self.mean) + self.reach) * unscale > _SINGLE_SCALES
+        is_extreme = (unscale > _SINGLE_RANGE) | (self.deviation > _SINGLE_RANGE)
+        return bool(xp.any(is_far | is_extreme))
+
+
+def _usual_scale(sample: Rows, seen: Impression, floor: Array, has_quartiles: bool) -> Array:
+    """The scale of each column's usual values; infinite where the sample shows none."""
+    xp = sample.xp
+
+    def median_distance(X: Array) -> list[Array]:
+        """From the median, of the values that differ from it: a column may be mostly zeros."""
+        count = X.shape[0]
+        middle = xp.sort(X, axis=0, stable=False)[count // 2, :]
+        distances = xp.sort(xp.abs(X - middle), axis=0, stable=False)
+        differing = xp.count_nonzero(distances, axis=0)
+        places = xp.stack([count - 1 - differing * quarters // 4 for quarters in (3, 2, 1)])
+        ranked = xp.take_along_axis(distances, places, axis=0)
+        # Exceptions that span decades, like faint pixels beside bright ones, have no usual size.
+        is_tight = (differing >= 2 * _FEWEST_USUAL) & (ranked[2, :] <= _TIGHT * ranked[0, :])
+        return [xp.where(is_tight | (2 * differing > count), ranked[1, :], xp.inf)]
+
+    (near,) = by_column(median_distance, sample.block(0, sample.n_rows).X)
+    scale = xp.where((seen.quartile_gap > 0) & has_quartiles, 4 * seen.spread, xp.inf)
+    # The middle 90% is itself wild where a code fills more than a twentieth of the rows.
+    limit = _CRUSHING if has_quartiles else _WILD
+    is_crushed = WIDEST_RANGE * xp.minimum(scale, floor) > limit * near
+    is_wild = WIDEST_RANGE * floor > FARTHEST_INPUT * scale  # Then coarse units take the tails.
+    return xp.where(is_crushed | is_wild, xp.minimum(scale, 4 * near), scale)
 
 
 @dataclass(frozen=True)
@@ -73,7 +126,9 @@ class Units:
     unscale: Array
     level: Array
     spread: Array
-    has_wild_values: bool = False
+    # Each feature's deviation, and the furthest that it lies from its shift; 0 if it is not scaled.
+    deviation: Array
+    reach: Array
 
     @classmethod
     def standard(cls, rows: Rows, features: Scaling | None, targets: Scaling | None) -> "Units":
@@ -82,7 +137,8 @@ class Units:
         ones, more_ones = (xp.ones(n, dtype=xp.wide) for n in (rows.n_features, rows.n_outputs))
         inputs = (features.mean, features.unscale) if features else (0 * ones, ones)
         outputs = (targets.mean, targets.deviation) if targets else (0 * more_ones, more_ones)
-        return cls(*inputs, *outputs, bool(features and xp.any(features.reach * inputs[1] > _WILD)))
+        sizes = (features.deviation, features.reach) if features else (0 * ones, 0 * ones)
+        return cls(*inputs, *outputs, *sizes)
 
     def invertible(self, xp: Namespace) -> "Units":
         """Units under which given weights survive, even those of columns that are constant here."""
@@ -129,12 +185,9 @@ def standardised(rows: Rows, units: Units) -> Rows:
     if xp.any(units.shift != 0) or xp.any(units.unscale != 1):
         unscale = xp.cast(units.unscale, rows.dtype)
 
-        def capped(values: Array) -> Array:
-            return xp.maximum(xp.minimum(values, _WILD), -_WILD)
-
         def scale(X: Array) -> Array:
             X *= unscale  # The shift has made a copy already.
-            return each_value(capped, X) if units.has_wild_values else X
+            return X
 
         rows = rows.but(shift=units.shift, transform=scale)
     if xp.any(units.level != 0) or xp.any(units.spread != 1):
