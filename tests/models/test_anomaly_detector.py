@@ -49,6 +49,7 @@ def test_the_decision_methods_agree(xp):
     assert_close(model.fit_predict(xp(X)), np.where(flags, -1, 1))
     assert_close(model.decision_function(xp(X)), host(model.score_samples(xp(X))) - model.offset_)
     assert model.score(xp(X)) == pytest.approx(scipy_gaussian(X, "full").logpdf(X).mean(), 1e-5)
+    assert model.score(xp(X), None, np.arange(500) < 9) == pytest.approx(model.score(X[:9]), 1e-5)
 
 
 @kinds
@@ -230,3 +231,71 @@ def test_the_rate_holds_when_a_fit_is_continued(kind, first, more):
 
 def test_a_very_wide_stream_stays_diagonal():
     assert Detector().partial_fit(datasets.correlated(5, 50_000)).covariance_.shape == (50_000,)
+
+
+def weighed(X, way):
+    """The rows and their weights, for a way of writing the same information."""
+    m, rng = len(X), np.random.default_rng(1)
+    if way in ("repeated", "resampled"):
+        return rng.permutation(X.repeat(5, 0)) if way == "repeated" else rng.choice(X, 3 * m), None
+    weights = {"fives": 5, "tiny": 1e-6, "shares": 1 / m, "counts": rng.integers(1, 20, m)}
+    return X, np.full(m, weights[way], "f4")
+
+
+@pytest.mark.parametrize("way", ["fives", "tiny", "shares", "counts", "repeated", "resampled"])
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize("m", [40, 200])
+def test_the_rate_holds_for_any_weights_and_for_repeated_rows(way, method, m):
+    rng, rates = np.random.default_rng(0), []
+    for _ in range(8):
+        X, weight = weighed(rng.normal(size=(m, 50)), way)
+        model = getattr(Detector(false_alarm_rate=0.05), method)(X, sample_weight=weight)
+        rates.append(model.is_anomaly(rng.normal(size=(500, 50))).mean())
+    assert 0.025 < np.mean(rates) < 0.085
+
+
+@pytest.mark.parametrize("way", ["fives", "tiny", "shares", "repeated"])
+@kinds
+def test_equal_weights_or_copies_leave_the_threshold_alone(xp, way, kind):
+    X = datasets.correlated(60, 12)
+    rows, weight = weighed(X, way)
+    model = Detector(kind).fit(xp(rows), sample_weight=weight)
+    assert model.threshold_ == pytest.approx(Detector(kind).fit(X).threshold_, rel=1e-4)
+
+
+@pytest.mark.parametrize("way", ["fives", "shares", "repeated"])
+def test_the_same_for_dummy_columns_whose_rows_also_recur_by_chance(way):
+    X = (np.random.default_rng(0).random((300, 24)) < 0.05) * 1.0
+    rows, weight = weighed(X, way)
+    model = Detector().fit(rows, sample_weight=weight)
+    assert model.threshold_ == pytest.approx(Detector().fit(X).threshold_, rel=1e-4)
+
+
+def test_copies_of_too_few_rows_are_no_full_covariance():
+    with pytest.raises(ValueError, match=r"40 distinct sample.*covariance='diagonal'"):
+        Detector("full").fit(datasets.correlated(40, 50), sample_weight=20)
+
+
+@pytest.mark.parametrize("kind", ["counts", "levels", "mostly zeros"])
+def test_rows_that_recur_by_chance_do_not_blind_the_detector(kind):
+    rng = np.random.default_rng(0)
+    X = {
+        "counts": rng.poisson(3, (5000, 2)),
+        "levels": np.eye(30)[rng.integers(30, size=5000)],
+        "mostly zeros": rng.normal(size=(5000, 20)) * (rng.random((5000, 1)) < 0.2),
+    }[kind]
+    model = Detector().fit(X)
+    cut = 2 * (model.score_samples(X[:1]) - model.threshold_) + model.mahalanobis(X[:1])
+    assert cut[0] == pytest.approx(np.quantile(model.mahalanobis(X), 0.99), rel=0.1)
+
+
+@kinds
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_float32_dates_give_the_float64_answer(xp32, any_size, kind, method):
+    rng = np.random.default_rng(0)
+    days = 2 * rng.choice(3, 500, p=[0.6, 0.3, 0.1])
+    X = xp32.rounded(np.c_[20240102 + days, days + rng.normal(size=500)])
+    single, double = getattr(Detector(kind), method)(xp32(X)), Detector(kind).fit(X)
+    assert_close(single.mean_, double.mean_, atol=1e-5)
+    assert_close(single.decision_function(xp32(X)), double.decision_function(X), atol=1e-3)
+    assert_close(single.explain(xp32(X)), double.explain(X), atol=1e-3)

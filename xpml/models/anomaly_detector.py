@@ -1,8 +1,10 @@
 """Anomaly detection by the density of one Gaussian."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self
+from functools import partial
+from typing import Any, NoReturn, Self
 
 from xpml.backend import Array, Namespace, move, namespace_of
 from xpml.backend.random import check_seed, generator
@@ -10,6 +12,7 @@ from xpml.base.estimator import Estimator
 from xpml.data import chunks, settings
 from xpml.data.arrays import as_array, is_single, require_finite, require_rows
 from xpml.data.blocks import Block
+from xpml.data.indexes import require_aligned
 from xpml.data.labels import read_anomalies
 from xpml.data.rows import Rows
 from xpml.data.sources import rows_of
@@ -18,11 +21,14 @@ from xpml.metrics.scores import best_cut
 from xpml.moments import Moments, moments, precise_moments, require_square
 from xpml.objectives.gaussian import Gaussian
 from xpml.solvers.calibration import Distances, Reservoir
+from xpml.solvers.left_out import LeftOut
 
 _ROWS_PER_FEATURE = 10
+_DISTINCT_PER_FEATURE = 3  # With fewer, a fresh row's distance is inflated by half or more.
 _CHEAP_FEATURES = 1024  # Up to here a full scatter is kept in case more rows come to need it.
 _STREAMED_FEATURES = 4096  # The same for a stream, whose length is not known.
 _CALIBRATION_ALARMS = 250
+_MARGIN = 1e-4  # It keeps rows that all lie at one distance from being flagged by rounding.
 
 
 class GaussianAnomalyDetector(Estimator):
@@ -38,7 +44,8 @@ class GaussianAnomalyDetector(Estimator):
     Attributes:
         mean_: The mean row, (n,).
         covariance_: The estimate with 1 / m: (n, n), or (n,) when diagonal.
-        threshold_: The log density below which a row is an anomaly. You may set it.
+        threshold_: The log density below which a row is an anomaly. If you set it,
+            `partial_fit` leaves it as it is.
         f1_: After `tune_threshold`, the F-score that it reached.
 
     Example:
@@ -76,17 +83,17 @@ class GaussianAnomalyDetector(Estimator):
         """Fit to normal rows X, of shape (m, n). A weight of 2 is a row twice; y is ignored."""
         with self._fitting(X, sample_weight) as rows:
             self._count_, n, rate = rows.count, rows.n_features, self._rate()
-            is_full = self._is_full(rows)
+            is_full = self._is_full(rows, self._count_)
             if self._count_ < (n + 2 if self.covariance == "full" else 2):
-                raise ValueError(
-                    f"X has {self._count_:g} sample(s), too few to estimate the spread of {n} "
-                    "feature(s): give more rows, or for a full covariance use "
-                    "covariance='diagonal'."
-                )
+                _refuse_too_few(f"{self._count_:g} sample(s)", n)
             keeps_full = is_full or (self.covariance == "auto" and n <= _CHEAP_FEATURES)
-            self._keep(precise_moments(rows) if keeps_full else moments(rows, diagonal=True), rows)
+            summary = precise_moments(rows) if keeps_full else moments(rows, diagonal=True)
             most = int(min(max(_CALIBRATION_ALARMS / rate, 25_000), rows.n_rows))
-            self._earlier_ = Distances.of(self._gaussian_, rows, most, rows.total_weight)
+            left_out = partial(LeftOut.of, rows=rows, most=most, total_weight=rows.total_weight)
+            found = self._keep(summary, rows, left_out)
+            if self.covariance == "full" and self._gaussian_.whitening is None:
+                _refuse_too_few(f"{found.n_distinct:g} distinct sample(s)", n)
+            self._earlier_ = Distances.of(found, rows.total_weight)
             self._reservoir_ = None
             self._calibrate(self._earlier_)
         return self
@@ -98,18 +105,21 @@ class GaussianAnomalyDetector(Estimator):
         with self._fitting(X, sample_weight, resume=True) as rows:
             earlier, seen = self._last_summary(), getattr(self, "_count_", 0)
             self._count_ = seen + rows.count
+            own_threshold = None if earlier is None else self._hand_set_threshold()
+            unseen = 0 if earlier is None else self._rows_from_fit()
             kind, is_large = self._kind_of_covariance(), rows.n_features > _STREAMED_FEATURES
             is_diagonal = kind == "diagonal" or (kind == "auto" and is_large)
             if earlier is None:
-                self._is_full(rows)
+                self._is_full(rows, self._count_)
                 self._earlier_ = self._reservoir_ = None
             else:
                 is_diagonal, inflation = earlier.scatter.ndim == 1, self._gaussian_.inflation(seen)
             batch = moments(rows.but(dtype=rows.xp.wide), diagonal=is_diagonal)
-            self._keep(batch if earlier is None else earlier + batch, rows)
             rng = generator(self.random_state, int(seen))
             self._reservoir_ = Reservoir.extended(self._reservoir_, rows, rng)
-            distances = self._reservoir_.distances(self._gaussian_)
+            summary = batch if earlier is None else earlier + batch
+            found = self._keep(summary, rows, self._reservoir_.left_out, unseen)
+            distances = Distances.of(found, self._reservoir_.total_weight)
             # The distances from `fit` grow stale, so they only fill in while its rows are the most.
             if self._earlier_ and 2 * self._reservoir_.total_weight < self._gaussian_.weight:
                 shrink = self._gaussian_.inflation(self._count_) / inflation
@@ -118,6 +128,8 @@ class GaussianAnomalyDetector(Estimator):
             else:
                 self._earlier_ = None
             self._calibrate(distances)
+            if own_threshold is not None:
+                self.threshold_ = own_threshold
         return self
 
     def _rate(self) -> float:
@@ -127,34 +139,62 @@ class GaussianAnomalyDetector(Estimator):
     def _kind_of_covariance(self) -> str:
         return settings.choice("covariance", self.covariance, "auto", "full", "diagonal")
 
-    def _is_full(self, rows: Rows) -> bool:
-        """Whether the rows so far call for a full covariance, and are enough for one."""
+    def _is_full(self, rows: Rows, count: float, per_feature: int = _ROWS_PER_FEATURE) -> bool:
+        """Whether so many rows call for a full covariance, and are enough for one."""
         kind, n = self._kind_of_covariance(), rows.n_features
         if kind == "full":
             require_square(rows.xp, n, "use covariance='diagonal'")
-        return kind != "diagonal" and self._count_ >= (
-            n + 2 if kind == "full" else _ROWS_PER_FEATURE * n
-        )
+        return kind != "diagonal" and count >= (n + 2 if kind == "full" else per_feature * n)
 
-    def _keep(self, summary: Moments, rows: Rows) -> None:
-        xp, used = rows.xp, summary if self._is_full(rows) else summary.diagonal()
-        self._summary_, self._gaussian_ = summary, Gaussian.of(used)
-        self.mean_ = xp.cast(used.mean, rows.dtype)
-        self.covariance_ = xp.cast(used.scatter / used.weight, rows.dtype)
+    def _keep(
+        self,
+        summary: Moments,
+        rows: Rows,
+        left_out: Callable[[Gaussian], LeftOut],
+        unseen: float = 0,
+    ) -> LeftOut:
+        """Keep the fit to a summary, and return the distances of all but `unseen` of its rows."""
+        xp, used = rows.xp, summary if self._is_full(rows, self._count_) else summary.diagonal()
+        found = left_out(gaussian := Gaussian.of(used))
+        # Copies make too few rows for a full covariance look like enough.
+        has_enough = self._is_full(rows, found.n_distinct + unseen, _DISTINCT_PER_FEATURE)
+        if gaussian.whitening is not None and not has_enough:
+            found = left_out(gaussian := Gaussian.of(used := summary.diagonal()))
+        self._summary_, self._gaussian_ = summary, gaussian
+        dtype = self._kept_as(rows, used.is_too_far_for_float32()).dtype
+        self.mean_ = xp.cast(used.mean, dtype)
+        self.covariance_ = xp.cast(used.scatter / used.weight, dtype)
+        return found
+
+    def _rows_from_fit(self) -> float:
+        """How many distinct rows `fit` had, as far as the choice of covariance depends on it."""
+        streamed = self._reservoir_.total_weight if self._reservoir_ else 0
+        if math.isclose(streamed, self._gaussian_.weight):
+            return 0
+        if self._gaussian_.whitening is not None:
+            return math.inf
+        return self._earlier_.count if self._earlier_ else 0
 
     def _calibrate(self, distances: Distances) -> None:
-        rate, factor = getattr(self, "_tuning_", None) or [self._rate(), 1.0]
-        self._distances_ = distances
-        # The margin keeps rows that all lie at one distance from being flagged by rounding.
-        self.threshold_ = (
-            self._gaussian_.log_peak - (factor * distances.exceeded_by(rate) + 1e-4) / 2
-        )
+        self._distances_ = replace(distances, rate=self._rate())
+        self.threshold_ = self._calibrated_threshold()
+
+    def _calibrated_threshold(self) -> float:
+        distances = self._distances_
+        rate, factor = getattr(self, "_tuning_", None) or [distances.rate or self._rate(), 1.0]
+        return self._gaussian_.log_peak - (factor * distances.exceeded_by(rate) + _MARGIN) / 2
+
+    def _hand_set_threshold(self) -> float | None:
+        """`threshold_`, unless it is still where calibration or tuning put it."""
+        is_calibrated = math.isclose(self.threshold_, self._calibrated_threshold(), abs_tol=_MARGIN)
+        return None if is_calibrated else self.threshold_
 
     def tune_threshold(self, X: Any, y: Any, beta: float = 1.0, sample_weight: Any = None) -> Self:
         """Move the threshold to the cut with the best F-score on labelled rows.
 
         In y an anomaly is `True` or 1; or −1 if the labels are ±1. A `beta` above 1 favours recall.
         """
+        require_aligned(X=X, y=y, sample_weight=sample_weight)
         scores = as_array(self.score_samples(X), "X")
         beta = settings.number("beta", beta, ends="()")
         xp = namespace_of(scores)
@@ -166,7 +206,7 @@ class GaussianAnomalyDetector(Estimator):
         with namespace_of(self.mean_).active():
             distance = 2 * (self._gaussian_.log_peak - threshold)
             rate = self._distances_.share_beyond(distance)
-            self._tuning_ = [rate, distance / max(self._distances_.exceeded_by(rate), 1e-4)]
+            self._tuning_ = [rate, distance / max(self._distances_.exceeded_by(rate), _MARGIN)]
         self.threshold_, self.f1_ = threshold, f_score
         return self
 
@@ -209,11 +249,13 @@ class GaussianAnomalyDetector(Estimator):
         """Fit to X, and `predict` for the same rows."""
         return self.fit(X, y, sample_weight).predict(X)
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log density of X."""
+        require_aligned(X=X, sample_weight=sample_weight)
         scores = self.score_samples(X)[:, None]
         with (xp := namespace_of(chunks.example(scores))).active():
-            return float(rows_of(xp, scores, xp.wide, None).kept_near().mean()[0])
+            rows = rows_of(xp, scores, xp.wide, None).kept_near().weighted(sample_weight)
+            return float(rows.mean()[0])
 
     @property
     def offset_(self) -> float:
@@ -251,3 +293,10 @@ class GaussianAnomalyDetector(Estimator):
         return self._map_rows(
             X, prepare, copies * n, at_least=1 if gaussian.whitening is None else min(n, 512)
         )
+
+
+def _refuse_too_few(count: str, n: int) -> NoReturn:
+    raise ValueError(
+        f"X has {count}, too few to estimate the spread of {n} feature(s): give more rows, or for "
+        "a full covariance use covariance='diagonal'."
+    )

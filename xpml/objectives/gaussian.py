@@ -45,6 +45,7 @@ class Gaussian:
         scale = xp.where(varies, deviation, least)
         log_peak = -float(xp.sum(xp.log(scale))) - n / 2 * math.log(2 * math.pi)
         whitening, needs_float64 = None, bool(xp.min(scale) < 1e-18 or xp.max(scale) > 1e18)
+        needs_float64 = needs_float64 or summary.is_too_far_for_float32()
         if summary.scatter.ndim == 2:
             kept = xp.astype(varies, xp.wide)
             _, correlation = correlations(xp, summary.scatter * kept[:, None] * kept)
@@ -84,19 +85,21 @@ class Gaussian:
         mean, unscale = xp.cast(self.mean, dtype), xp.cast(1 / self.scale, dtype)
         return lambda X: _standard_squares(xp, X, mean, unscale)
 
-    def left_out_distances(self, dtype: DType) -> Callable[[Array, Array], Array]:
-        """From fitted rows and their weights, to each one's distance from a fit without it.
+    def left_out_distances(self, dtype: DType) -> Callable[[Array, Array], tuple[Array, Array]]:
+        """From fitted rows and a weight for each, to its distance from a fit without that weight.
 
         By Sherman and Morrison, taking weight u out of m turns d into m d / (m − u − u d). With a
-        diagonal covariance that holds for each feature.
+        diagonal covariance that holds for each feature. The second result is the weight at which
+        the distance would be infinite, as nothing else spans that direction.
         """
         xp, m = namespace_of(self.mean), self.weight
         terms = self._squares(dtype) if self.whitening is None else self.distances(dtype)
 
-        def left_out(X: Array, weight: Array) -> Array:
+        def left_out(X: Array, weight: Array) -> tuple[Array, Array]:
             d = xp.cast(xp.reshape(terms(X), (X.shape[0], -1)), xp.wide)
-            u = xp.minimum(xp.cast(weight, xp.wide), 1.0)[:, None] / m
-            return xp.sum(d / xp.maximum(1 - u - u * d, _LEAST_REMAINDER), axis=1)
+            u = weight[:, None] / m
+            distances = xp.sum(d / xp.maximum(1 - u - u * d, _LEAST_REMAINDER), axis=1)
+            return distances, m / (1 + xp.max(d, axis=1))
 
         return left_out
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from xpml.backend import Array, move, namespace_of
-from xpml.data.blocks import Block
 from xpml.data.rows import Rows
 from xpml.objectives.gaussian import Gaussian
+from xpml.solvers.left_out import LeftOut
 
 _RESERVOIR_VALUES = 2_000_000
 
@@ -18,24 +18,13 @@ class Distances:
 
     values: Array
     weights: Array  # They add up to the weight of all the rows that were sampled from.
-    count: float  # How many rows were measured.
+    count: float  # How many separate observations were measured.
+    rate: float = 0.0  # The false-alarm rate that was read off them. Files of format 1 do not say.
 
     @classmethod
-    def of(cls, gaussian: Gaussian, rows: Rows, most: int, total_weight: float) -> "Distances":
-        """From at most so many of the rows that `gaussian` was fitted on."""
-        xp = rows.xp
-        rows = rows.but(dtype=xp.wide) if gaussian.needs_float64 else rows
-        left_out = gaussian.left_out_distances(rows.dtype)
-
-        def measure(block: Block) -> Array:
-            ones = xp.ones(block.X.shape[0], dtype=xp.wide)
-            weight = ones if block.weight is None else xp.cast(block.weight, xp.wide)
-            return xp.stack([left_out(block.X, weight), weight], axis=1)
-
-        found = rows.map_sample(measure, most)
-        values, weights = found[:, 0], found[:, 1]
-        count = float(xp.sum(xp.maximum(weights, 1.0)))
-        return cls._sorted(values, weights * (total_weight / xp.sum(weights)), count)
+    def of(cls, found: LeftOut, total_weight: float) -> "Distances":
+        scale = total_weight / namespace_of(found.weights).sum(found.weights)
+        return cls._sorted(found.distances, found.weights * scale, found.n_observations)
 
     @classmethod
     def _sorted(cls, values: Array, weights: Array, count: float) -> "Distances":
@@ -57,10 +46,10 @@ class Distances:
             return self._ranked(round(rank))
         # Too few rows to show such a rare distance: continue the upper quarter as an exponential.
         anchor = max(round(self.count / 4), 2)
-        slope = (self._ranked(1) - self._ranked(anchor)) / math.log(anchor)
-        return self._ranked(1) - slope * math.log(rank)
+        top = self._ranked(min(0.5 + rate * self.count, 1))  # Light rows may hold `rate` and more.
+        return top - (top - self._ranked(anchor)) / math.log(anchor) * math.log(rank)
 
-    def _ranked(self, rank: int) -> float:
+    def _ranked(self, rank: float) -> float:
         xp = namespace_of(self.values)
         ranks = xp.cumulative_sum(self.weights) * (self.count / xp.sum(self.weights))
         return float(
@@ -102,7 +91,7 @@ class Reservoir:
         X, weights, keys = (xp.take(part, lowest, axis=0) for part in (X, weights, keys))
         return cls(X, weights, keys, earlier.total_weight + rows.total_weight)
 
-    def distances(self, gaussian: Gaussian) -> Distances:
+    def left_out(self, gaussian: Gaussian) -> LeftOut:
         """The sample's distances under a fit of the whole stream."""
         rows = Rows(namespace_of(self.X), self.X, self.X.dtype, weight=self.weights)
-        return Distances.of(gaussian, rows, rows.n_rows, self.total_weight)
+        return LeftOut.of(gaussian, rows, rows.n_rows, self.total_weight)
