@@ -4,7 +4,7 @@ import warnings
 
 import dask
 
-from tests.rig import linear_models, transformers
+from tests.rig import detector, linear_models, networks, transformers
 
 #: Each judge, and its share of a run.
 JUDGES = {
@@ -13,6 +13,11 @@ JUDGES = {
     "many-categories": (linear_models.many_categories, 1),
     "pca": (transformers.pca, 4),
     "scaler": (transformers.scaler, 1),
+    "network-classifier": (networks.classifier, 1),
+    "network-regressor": (networks.regressor, 1),
+    "logistic-stream": (networks.logistic_stream, 1),
+    "detector": (detector.density, 1),
+    "false-alarms": (detector.false_alarms, 0.5),
     "polynomials": (transformers.polynomials, 0.2),
 }
 
