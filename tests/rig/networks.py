@@ -47,8 +47,9 @@ def _linear_share(case, y):
     Y = (Y - np.average(Y, 0, root[:, 0] ** 2)) * root
     U, sizes, _ = np.linalg.svd(np.c_[A, np.ones(len(A))] * root, full_matrices=False)
     U = U[:, sizes > 0.05 * sizes[0]]
-    remainders = np.maximum(1 - (U * U).sum(axis=1, keepdims=True), 1e-9)
-    return 1 - (((Y - U @ (U.T @ Y)) / remainders) ** 2).sum() / max((Y**2).sum(), 1e-300)
+    remainders = 1 - (U * U).sum(axis=1, keepdims=True)
+    errors = np.where(remainders > 1e-6, (Y - U @ (U.T @ Y)) / np.maximum(remainders, 1e-6), Y)
+    return 1 - (errors**2).sum() / max((Y**2).sum(), 1e-300)
 
 
 def _streamed(case, model, y, **options):

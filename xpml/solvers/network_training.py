@@ -43,14 +43,17 @@ def revived(xp: Namespace, layers: list[Array], fresh: list[Array], before: Unit
     return [*layers[:-1], xp.where(before.spread > 0, layers[-1], fresh[-1])]
 
 
+def untrained_cost(rows: Rows, network: Network) -> float:
+    """The cost with all weights 0."""
+    if network.loss is SQUARED:
+        return float(rows.xp.sum(rows.targets().mean(2))) / 2
+    outputs = network.sizes[-1]
+    return math.log(outputs) if network.loss.couples_outputs else outputs * math.log(2)
+
+
 def reference_costs(rows: Rows, network: Network) -> Callable[[Array], float]:
-    """From x to the larger of the cost there, on a few rows, and that with all weights 0."""
-    xp, few = rows.xp, NetworkObjective(rows.sample(512), network, 0.0)
-    if network.loss is SQUARED:  # A few rows could miss the targets that make most of the cost.
-        untrained = float(xp.sum(rows.targets().mean(2))) / 2
-    else:
-        outputs = network.sizes[-1]
-        untrained = math.log(outputs) if network.loss.couples_outputs else outputs * math.log(2)
+    """From x to the larger of the cost there, on a few rows, and the untrained one on all."""
+    few, untrained = NetworkObjective(rows.sample(512), network, 0.0), untrained_cost(rows, network)
     return lambda x: max(few.mean_loss(x), untrained)
 
 

@@ -10,12 +10,13 @@ from xpml.solvers.coordinates import Coordinates, centred_and_scaled
 from xpml.solvers.descent import Descent, Watch
 from xpml.solvers.epochs import Epochs
 from xpml.solvers.linear_descent import linear_epochs, theta_of
-from xpml.solvers.network_training import reference_costs
+from xpml.solvers.network_training import reference_costs, untrained_cost
 from xpml.solvers.scaling import Scaling
 from xpml.solvers.updates import Updater
 
 # A rate that was cut doubles again in so many steps, if they hold so many rows.
 _RECOVERY_STEPS, _RECOVERY_ROWS = 10, 320
+_LEAST_CUT = 1e-6  # Ten tries at one epoch.
 IMPLIED_ROWS = 1000  # Weights that were given, not trained, are trusted like a fit on so many rows.
 
 
@@ -48,13 +49,15 @@ class Stream:
         rows.require_local("A network or a stochastic epoch")
         features = Scaling.of(rows)
         targets = Scaling.of(rows.targets(), robust=False) if with_targets else None
+        if self.targets and targets:
+            targets = self.targets.including(targets, robust=False)
         n_rows = rows.n_rows if rows.counted is None else rows.counted.shape[0]
         return replace(
             self,
             weight=self.weight + rows.total_weight,
             n_rows=(self.n_rows or max(self.weight, self.steps)) + n_rows,
-            features=self.features + features if self.features else features,
-            targets=self.targets + targets if self.targets and targets else targets,
+            features=self.features.including(features) if self.features else features,
+            targets=targets,
         )
 
     def outgrows(self, rows: Rows) -> bool:
@@ -80,21 +83,25 @@ def one_epoch(
     steps = xp.arange(stream.steps, stream.steps + epochs.n_steps, dtype=xp.wide)
     rates = 0 * steps + descent.rate if descent.rate else rate / xp.sqrt(1 + steps / half_life)
     cost_at = reference_costs(epochs.rows, epochs.network)
-    reference = max(cost_at(epochs.x), 0.5) + float(epochs.penalty())
+    start, untrained = cost_at(epochs.x), untrained_cost(epochs.rows, epochs.network)
+    reference = max(start, 0.5) + float(epochs.penalty())
+    ceiling = max(start, 10 * max(untrained, 0.5))  # Or a blow-up could grow tenfold each call.
     first_cost = stream.first_cost or reference
     before, cut, order = xp.asarray(epochs.x, copy=True), stream.cut, epochs.order()
     while True:
         cost = float(epochs.run(order, rates * (1.0 if descent.rate else cut)))
-        worst = max(cost, cost_at(epochs.x)) if xp.all_finite(epochs.x) else xp.inf
-        if descent.rate or worst <= 10 * reference or cut < 1e-12:
+        end = cost_at(epochs.x) if xp.all_finite(epochs.x) else xp.inf
+        if descent.rate or (cost <= 10 * reference and end <= ceiling):
             break
         epochs.x[...], cut = before, cut / 4
         for values in epochs.updater.sums:
             values[...] = 0.0
         epochs.updater.steps = 0
+        if cut < _LEAST_CUT * stream.cut:
+            cost, cut = reference, stream.cut  # No step helps on these rows.
+            break
     if descent.rate:  # Against the first cost, or a slow blow-up would pass call by call.
-        untrained = cost_at(0 * before)
-        Watch(descent, max(first_cost, untrained), blown_up=100).add(worst)
+        Watch(descent, max(first_cost, untrained), blown_up=100).add(max(cost, end))
     doublings = min(epochs.n_steps / _RECOVERY_STEPS, epochs.n_rows / _RECOVERY_ROWS, 1)
     cut = min(cut * 2**doublings, 1.0)
     return cost, replace(

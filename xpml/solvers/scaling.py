@@ -50,7 +50,8 @@ class Scaling:
             floor = xp.minimum(usual, floor)
         return cls(rows.count, mean, deviation, floor, xp.maximum(high - mean, mean - low))
 
-    def __add__(self, batch: "Scaling") -> "Scaling":
+    def including(self, batch: "Scaling", robust: bool = True) -> "Scaling":
+        """That of both sets of rows. If `robust`, wild values add to the reach alone."""
         xp, count = namespace_of(self.mean), self.count + batch.count
         share, gap = batch.count / count, batch.mean - self.mean
         distance, scale = xp.abs(gap), xp.maximum(self.deviation, self.floor)
@@ -59,8 +60,10 @@ class Scaling:
         # A column that is nearly always the same has yet to show the size of its exceptions.
         is_rare = self.deviation < self.floor / 2
         is_tame = WIDEST_RANGE * floor < xp.where(is_rare, _CRUSHING * scale, _WILD * scale)
-        if batch.count < _ROBUST_ROWS and self.count >= _FEWEST_USUAL:
-            is_wild = is_known & ~is_tame  # So few rows cannot show that the stream has moved.
+        if robust and self.count >= _FEWEST_USUAL:
+            # A few rows cannot show that the stream has moved. More can, but not by any amount.
+            is_near = WIDEST_RANGE * floor < _CRUSHING * scale
+            is_wild = is_known & ~(is_tame if batch.count < _ROBUST_ROWS else is_near)
             gap, floor = xp.where(is_wild, 0.0, gap), xp.where(is_wild, self.floor, floor)
             deviation = xp.where(is_wild, self.deviation, deviation)
         if self.count >= SETTLED_ROWS:
