@@ -32,7 +32,7 @@ def test_a_shifted_and_scaled_block_acts_like_the_dense_one(seed, density):
     shift, scale, weight = rng.normal(size=60), rng.normal(size=60), rng.random((40, 1))
     X = read_table(stored, sparse=True).values
     assert_close(matrices.extremes(HOST, X)[0], stored.toarray().min(0))
-    X = matrices.each_value(np.tanh, X.minus(shift, np.float64) * scale) * weight
+    X = (X.minus(shift, np.float64) * scale).mapped(np.tanh) * weight
     dense = np.tanh((stored.toarray() - shift) * scale) * weight
     rows, right, left = rng.integers(40, size=9), rng.normal(size=(60, 2)), rng.normal(size=(40, 3))
     design = matrices.weighted_design(HOST, X, weight, 1.0)

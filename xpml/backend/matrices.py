@@ -8,11 +8,6 @@ from xpml.backend.namespace import Array, DType, Namespace
 from xpml.backend.sparse import SparseMatrix
 
 
-def each_value(function: Callable[[Array], Array], X: Array) -> Array:
-    """An elementwise function of X that keeps 0."""
-    return X.mapped(function) if isinstance(X, SparseMatrix) else function(X)
-
-
 def minus(xp: Namespace, X: Array, shift: Array, dtype: DType) -> Array:
     """Each row less a vector, as `dtype`."""
     return X.minus(shift, dtype) if type(X) is SparseMatrix else xp.subtract_as(X, shift, dtype)
