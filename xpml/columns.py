@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from xpml.backend import Array, Namespace
+from xpml.backend import Array, Namespace, elementwise
 from xpml.backend.matrices import by_column, extremes
 from xpml.data.blocks import Block, Largest
 from xpml.data.rows import Rows
@@ -22,7 +22,25 @@ class Impression(NamedTuple):
 
     def offset(self, xp: Namespace, tolerance: float) -> Array | None:
         """The median, if any column's lies further than `tolerance` spreads from zero."""
-        return self.median if xp.any(xp.abs(self.median) > tolerance * self.spread) else None
+        return self.median if xp.any(_is_far(xp, self.median, self.spread, tolerance)) else None
+
+
+@elementwise
+def _is_far(xp: Namespace, median: Array, spread: Array, tolerance: float) -> Array:
+    return xp.abs(median) > tolerance * spread
+
+
+@elementwise
+def _widths(
+    xp: Namespace, low: Array, high: Array, lower: Array, upper: Array
+) -> tuple[Array, Array]:
+    # The middle 90% of a normal sample spans 3.3 standard deviations.
+    return (high - low) / 3.3, upper - lower
+
+
+@elementwise
+def _is_whole(xp: Namespace, X: Array) -> Array:
+    return X == xp.floor(X)
 
 
 def impression(rows: Rows) -> Impression:
@@ -37,15 +55,8 @@ def impression(rows: Rows) -> Impression:
     def describe(X: Array) -> list[Array]:
         ranked, count = xp.sort(X, axis=0, stable=False), X.shape[0]
         tail, quarter = (count + 16) // 20, count // 4
-        # The middle 90% of a normal sample spans 3.3 standard deviations.
-        spread = (ranked[-1 - tail, :] - ranked[tail, :]) / 3.3
-        is_whole = xp.all(ranked == xp.floor(ranked), axis=0)
-        return [
-            ranked[count // 2, :],
-            spread,
-            ranked[-1 - quarter, :] - ranked[quarter, :],
-            is_whole,
-        ]
+        ends = (ranked[i, :] for i in (tail, -1 - tail, quarter, -1 - quarter))
+        return [ranked[count // 2, :], *_widths(xp, *ends), xp.all(_is_whole(xp, ranked), axis=0)]
 
     return Impression(*by_column(describe, X))
 

@@ -6,11 +6,12 @@ makes one shift for all blocks as safe as centring each on its own mean, and dat
 needs no shifted copy at all.
 """
 
+import math
 from dataclasses import dataclass
 from enum import Enum
 from functools import partial
 
-from xpml.backend import Array, Namespace, namespace_of
+from xpml.backend import Array, Namespace, elementwise, namespace_of
 from xpml.columns import Impression, impression
 from xpml.data.arrays import is_single
 from xpml.data.blocks import Block
@@ -22,6 +23,7 @@ DOUBLE_CONDITION = 1e6
 
 _RANK_CUTOFF = 1e-12  # Of a column's length: some thousand roundings of the products.
 _COARSE_CUTOFF = 1e-9  # The coefficients for a stronger direction cancel with digits to spare.
+_MOST_ROUNDING = 1e-3  # Of a column's length. Values that are coarser may still be exact.
 _SMALL_BYTES = 1 << 18  # Up to here float64 costs nothing.
 
 
@@ -59,8 +61,12 @@ class Moments:
 
     def shift(self) -> Array | None:
         """The features' mean, or `None` if it is so near zero that products need no centring."""
+        return self.mean[: self.scatter.shape[0]] if self.is_off_centre() else None
+
+    def is_off_centre(self) -> Array:
+        """Whether some feature's mean lies more than three deviations from zero."""
         xp, mean = namespace_of(self.mean), self.mean[: self.scatter.shape[0]]
-        return mean if xp.any(mean * mean * self.weight > 9 * self.squares) else None
+        return xp.any(_is_off_centre(xp, mean, self.squares, self.weight))
 
     def diagonal(self) -> "Moments":
         """The same without the products between columns."""
@@ -77,12 +83,9 @@ class Moments:
         A direction that is no longer than that is not in the data.
         """
         xp, n = namespace_of(self.mean), self.rounding.shape[0]
-        stored = xp.sqrt(norms * norms + self.weight * self.mean[:n] ** 2)
         cutoff = _COARSE_CUTOFF if reading is Reading.COARSE else _RANK_CUTOFF
-        noise = xp.maximum(cutoff * norms, 2 * xp.eps(xp.wide) * stored) + 1e-150
-        if reading is not Reading.ROUNDED:
-            return noise
-        return xp.maximum(noise, xp.minimum(self.rounding * self.weight**0.5, 1e-3 * norms))
+        most = _MOST_ROUNDING if reading is Reading.ROUNDED else 0.0
+        return _noise(xp, norms, self.mean[:n], self.rounding, self.weight**0.5, cutoff, most)
 
     def is_too_far_for_float32(self) -> bool:
         """Whether rounding some column's mean to float32 would show beside its spread."""
@@ -96,9 +99,45 @@ class Moments:
         scale, correlation = correlations(xp, self.scatter[:, : self.scatter.shape[0]])
         # The entries' rounding errors are independent, so in a long row they add up in squares.
         sums, lengths = xp.sum(xp.abs(correlation), axis=1), xp.vecdot(correlation, correlation)
-        largest = min(float(xp.max(sums)), 3 * float(xp.max(lengths)) ** 0.5)
-        noise = relative_rounding(xp, self.rounding, self.weight, scale)
-        return xp.cholesky(correlation - xp.diag(largest / limit + noise * noise)) is not None
+        floors = _floors(
+            xp, xp.max(sums), xp.max(lengths), limit, self.rounding, self.weight**0.5, scale
+        )
+        return xp.cholesky(correlation - xp.diag(floors)) is not None
+
+
+@elementwise
+def _is_off_centre(xp: Namespace, mean: Array, squares: Array, weight: float) -> Array:
+    return mean * mean * weight > 9 * squares
+
+
+@elementwise
+def _noise(
+    xp: Namespace,
+    norms: Array,
+    mean: Array,
+    rounding: Array,
+    root_weight: float,
+    cutoff: float,
+    most: float,
+) -> Array:
+    stored = xp.hypot(norms, root_weight * mean)
+    noise = xp.maximum(cutoff * norms, 2 * xp.eps(xp.wide) * stored) + 1e-150
+    return xp.maximum(noise, xp.minimum(rounding * root_weight, most * norms))
+
+
+@elementwise
+def _floors(
+    xp: Namespace,
+    row_sum: Array,
+    row_square: Array,
+    limit: float,
+    rounding: Array,
+    root_weight: float,
+    scale: Array,
+) -> Array:
+    """What a correlation matrix must exceed: its norm over `limit`, and the values' rounding."""
+    noise = xp.minimum(rounding * root_weight / scale, _MOST_ROUNDING)
+    return xp.minimum(row_sum, 3 * xp.sqrt(row_square)) / limit + noise * noise
 
 
 def pooled(weight: float, mean: Array, more: float, its_mean: Array) -> tuple[float, Array, Array]:
@@ -110,15 +149,19 @@ def pooled(weight: float, mean: Array, more: float, its_mean: Array) -> tuple[fl
 
 def correlations(xp: Namespace, scatter: Array) -> tuple[Array, Array]:
     """`scale` and C with `scatter = scale[:, None] * C * scale`; both are 1 for constants."""
-    squares = xp.linalg.diagonal(scatter)
-    constant = xp.astype(squares == 0, scatter.dtype)
-    scale = xp.sqrt(squares + constant)
-    return scale, scatter / scale[:, None] / scale + xp.diag(constant)
+    scale, constant = _scales(xp, xp.linalg.diagonal(scatter))
+    return scale, _divided(xp, scatter, scale[:, None], scale, xp.diag(constant))
 
 
-def relative_rounding(xp: Namespace, rounding: Array, weight: float, scale: Array) -> Array:
-    """`rounding` on columns scaled to unit norm, capped as coarse values may still be exact."""
-    return xp.minimum(rounding * weight**0.5 / scale, 1e-3)
+@elementwise
+def _scales(xp: Namespace, squares: Array) -> tuple[Array, Array]:
+    constant = xp.astype(squares == 0, squares.dtype)
+    return xp.sqrt(squares + constant), constant
+
+
+@elementwise
+def _divided(xp: Namespace, matrix: Array, left: Array, right: Array, plus: Array) -> Array:
+    return matrix / left / right + plus
 
 
 def require_square(xp: Namespace, n: int, alternative: str = "use fewer features") -> None:
@@ -145,14 +188,15 @@ def moments(rows: Rows, *, diagonal: bool = False, seen: Impression | None = Non
         offset, scatter = _moments_about(rows.but(shift=shift), diagonal)
         mean = offset if shift is None else xp.concat([offset[:n] + shift, offset[n:]])
         variance = _diagonal(xp, scatter) / rows.total_weight
-        is_wide = rows.dtype == xp.wide
-        if is_wide:
+        if seen and rows.dtype != xp.wide:
+            sound = _is_sound_in_float32(xp, offset[:n], variance, seen.spread)
+        else:
+            sound = _is_sound(xp, offset[:n], variance)
+        if xp.all(sound):
+            break
+        if rows.dtype == xp.wide:
             rows.require_finite(variance)
-        # A shift far from the mean cancels digits; float32 squares overflow and underflow.
-        sound = offset[:n] ** 2 <= 4 * variance
-        if seen and not is_wide:
-            sound = sound & (variance < 1e30) & ((variance > 1e-30) | (seen.spread == 0))
-        if not retries_left or xp.all(sound):
+        if not retries_left:
             break
         rows, shift = rows.but(dtype=xp.wide), mean[:n] if xp.all_finite(mean) else None
     if not retries_left:  # Still no spread to set the offset against: the column is constant.
@@ -160,20 +204,41 @@ def moments(rows: Rows, *, diagonal: bool = False, seen: Impression | None = Non
         variance = variance * varies
         columns = xp.concat([varies, xp.ones(mean.shape[0] - n, dtype=xp.wide)])
         scatter = scatter * (varies if diagonal else varies[:, None] * columns)
-    rounding = _rounding(rows, seen, mean[:n], variance)
+    if seen and is_single(rows.X):
+        rounding = _single_rounding(xp, mean[:n], variance, seen.median, seen.spread, seen.is_whole)
+    else:
+        rounding = _double_rounding(xp, mean[:n], variance)
     return Moments(rows.total_weight, mean, scatter, rounding, xp.eps(rows.dtype))
 
 
-def _rounding(rows: Rows, seen: Impression | None, mean: Array, variance: Array) -> Array:
+@elementwise
+def _is_sound(xp: Namespace, offset: Array, variance: Array) -> Array:
+    """A shift far from the mean cancels digits."""
+    return (offset * offset <= 4 * variance) & (variance < math.inf)
+
+
+@elementwise
+def _is_sound_in_float32(xp: Namespace, offset: Array, variance: Array, spread: Array) -> Array:
+    """Its squares also overflow and underflow."""
+    is_in_range = (variance < 1e30) & ((variance > 1e-30) | (spread == 0))
+    return (offset * offset <= 4 * variance) & is_in_range
+
+
+@elementwise
+def _double_rounding(xp: Namespace, mean: Array, variance: Array) -> Array:
     """Half a unit in the last place of a typical value."""
-    xp, size = rows.xp, rows.xp.sqrt(variance + mean**2)
-    if not (seen and is_single(rows.X)):
-        return xp.eps(xp.wide) / 2 * size
+    return xp.eps(xp.wide) / 2 * xp.sqrt(variance + mean * mean)
+
+
+@elementwise
+def _single_rounding(
+    xp: Namespace, mean: Array, variance: Array, median: Array, spread: Array, is_whole: Array
+) -> Array:
     # A wild row is rounded coarsely, but that says nothing about the other rows.
-    size = xp.minimum(size, 30 * (xp.abs(seen.median) + seen.spread))
+    size = xp.minimum(xp.sqrt(variance + mean * mean), 30 * (xp.abs(median) + spread))
     rounding = xp.eps(xp.float32) / 2 * size
     # Whole numbers a few floats apart, such as dates, are either exact or say nothing at all.
-    is_exact = seen.is_whole & ((size < 2**24) | (rounding > 0.01 * xp.sqrt(variance)))
+    is_exact = is_whole & ((size < 2**24) | (rounding > 0.01 * xp.sqrt(variance)))
     return xp.where(is_exact, 0.0, rounding)
 
 
@@ -205,12 +270,17 @@ def _moments_about(rows: Rows, diagonal: bool) -> tuple[Array, Array]:
     offset = sums[0] / weight
     if diagonal:
         return offset, sums[1] - sums[0] * offset
-    scatter = sums[1] - sums[0][:, None] * offset
+    scatter = _less_product(xp, sums[1], sums[0][:, None], offset)
     if level is None:
         return offset, scatter
     y_offset = sums[3] / weight
-    cross = sums[2] - sums[0][:, None] * y_offset
+    cross = _less_product(xp, sums[2], sums[0][:, None], y_offset)
     return xp.concat([offset, level + y_offset]), xp.concat([scatter, cross], axis=1)
+
+
+@elementwise
+def _less_product(xp: Namespace, total: Array, a: Array, b: Array) -> Array:
+    return total - a * b
 
 
 def _block_sums(xp: Namespace, diagonal: bool, block: Block) -> tuple[Array, ...]:

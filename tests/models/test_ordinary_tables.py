@@ -134,3 +134,10 @@ def test_dates_as_the_target_of_float32_features(xp32):
     model = xpml.LinearRegression().fit(xp32(X), y)
     assert_close(model.predict(xp32(X)), y, atol=1e-5)
     assert host(model.fit(xp32(X), y - 20250315).predict(xp32(X))).dtype == np.float32
+
+
+@pytest.mark.parametrize("solver", ["auto", "lbfgs"])
+def test_a_slope_too_large_for_float32(xp32, solver):
+    X = xp32.rounded(1e-30 * datasets.correlated(50, 1))
+    model = xpml.LinearRegression(solver=solver).fit(xp32(X), xp32(1e40 * X[:, 0]))
+    assert_close(model.coef_, 1e40, rtol=1e-6)

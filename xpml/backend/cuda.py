@@ -19,7 +19,7 @@ from xpml.backend.namespace import Array, DType, Namespace, Result
 
 _TALL = 4096
 _FOLD = 512
-_MOST_BINS = 4096
+_FEW_BINS = 256
 _OUT_OF_MEMORY = (
     "The GPU ran out of memory ({}). Free other arrays on it; or leave X on the host and pass "
     "backend='cupy', which streams it; or use dtype='float32', a smaller model or backend='numpy'."
@@ -37,6 +37,8 @@ class CudaNamespace(Namespace):
 
     on_gpu = True
     batches_solves = True
+    least_sampled_bytes = 2 << 30  # An H100 reads that ten times in the time of 500 launches.
+    work_per_call = 128  # A launch takes ten NumPy calls' time, at over ten times the bandwidth.
 
     def __init__(self, device_id: int) -> None:
         super().__init__(array_api_compat.cupy, cupy.cuda.Device(device_id))
@@ -69,6 +71,9 @@ class CudaNamespace(Namespace):
             return self.begin_upload(x)()
         with self.active():
             return cupy.asarray(uploads.in_device_dtype(x))
+
+    def scalars(self, *values: Array) -> list[float]:
+        return self.floats(cupy.stack(values))
 
     def begin_upload(self, x: Array) -> Callable[[], Array]:
         return uploads.begin(x, self.active)
@@ -162,9 +167,16 @@ class CudaNamespace(Namespace):
         return _squared_distances(X @ upper, offset)
 
     def bincount(self, codes: Array, weights: Array | None, count: int) -> Array:
-        if weights is None and count > _MOST_BINS:  # CUB's histogram takes 2 kB of scratch a bin.
-            weights = cupy.ones(codes.shape[0], cupy.float32)
-        return cupy.bincount(codes, weights, count).astype(self.wide)
+        # CuPy's own waits twice to check the codes, and CUB takes 2 kB of scratch for each bin.
+        if count == 2:
+            ones = codes.astype(self.wide)
+            both = cupy.stack([1 - ones, ones])
+            return both.sum(1) if weights is None else both @ weights
+        if count <= _FEW_BINS:  # Atomic additions to so few places would queue up.
+            return cupy.bincount(codes, weights, count).astype(self.wide)
+        totals = cupy.zeros(count)
+        cupy.add.at(totals, codes, 1.0 if weights is None else weights)
+        return totals
 
     def put(self, out: Array, index: tuple[Array, ...], values: Array | float) -> None:
         out[index] = values

@@ -174,7 +174,7 @@ class HostNamespace(Namespace):
         inverse[half:, :half] = -second @ (L[half:, :half] @ first)
         return inverse
 
-    def runs(self, counts: Array) -> Array:
+    def runs(self, counts: Array, total: int | None = None) -> Array:
         return np.repeat(np.arange(len(counts)), counts)
 
     def put(self, out: Array, index: tuple[Array, ...], values: Array | float) -> None:

@@ -30,6 +30,10 @@ class Namespace:
     #: Whether thousands of small linear systems are solved faster than they are iterated on.
     batches_solves = False
     cache_bytes = 4 << 20
+    #: The values that it gets through in the time of one call, as a multiple of NumPy's.
+    work_per_call = 1
+    #: Over less than this, a few passes are quicker than the calls of a fit to a sample.
+    least_sampled_bytes = 0
 
     def __init__(self, library: Any, device: Any) -> None:
         self.library = library
@@ -95,6 +99,10 @@ class Namespace:
     def floats(self, vector: Array) -> list[float]:
         """A short vector as Python numbers. A GPU stalls here, so inner loops do without."""
         return self.to_host(vector).tolist()
+
+    def scalars(self, *values: Array) -> list[float]:
+        """Arrays without axes as Python numbers, for the price of one stall."""
+        return [float(value) for value in values]
 
     # Running blocks
 
@@ -193,10 +201,10 @@ class Namespace:
         on_host = None if weights is None else self.to_host(weights)
         return self.from_host(np.bincount(self.to_host(codes), on_host, count).astype(float))
 
-    def runs(self, counts: Array) -> Array:
-        """Each index i, `counts[i]` times over."""
+    def runs(self, counts: Array, total: int | None = None) -> Array:
+        """Each index i, `counts[i]` times over. Their `total`, if it is known, spares a stall."""
         ends = self.cumulative_sum(counts, include_initial=True)
-        return self.searchsorted(ends[1:], self.arange(int(ends[-1])), side="right")
+        return self.searchsorted(ends[1:], self.arange(total or int(ends[-1])), side="right")
 
     def put(self, out: Array, index: tuple[Array, ...], values: Array | float) -> None:
         """`out[index] = values` for integer arrays, which the standard does not have."""

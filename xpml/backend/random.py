@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xpml.backend.namespace import Array, Namespace
+from xpml.backend.namespace import Array, Namespace, elementwise
 
 _GOLDEN = 0.6180339887498949
 
@@ -42,7 +42,12 @@ def scattered_indices(n_rows: int, count: int) -> Array:
 
 def row_draws(xp: Namespace, start: int, count: int) -> Array:
     """A number in [0, 1) for each of `count` rows, evenly spread and fixed by the row's place."""
-    turns = xp.arange(start + 1, start + count + 1, dtype=xp.wide) * _GOLDEN
+    return _golden_turns(xp, xp.arange(start + 1, start + count + 1, dtype=xp.wide))
+
+
+@elementwise
+def _golden_turns(xp: Namespace, places: Array) -> Array:
+    turns = places * _GOLDEN
     return turns - xp.floor(turns)
 
 

@@ -20,12 +20,12 @@ from xpml.data.ratings import Ratings, with_room
 from xpml.data.rows import Rows
 from xpml.data.targets import read_targets
 from xpml.models.factor_model import FactorModel
-from xpml.moments import moments
 from xpml.solvers.als import Penalty, padded, solved_rows
 from xpml.solvers.factorisation import Factorisation
 from xpml.solvers.monitor import Progress
 
 _MOST_FACTORS = 4096
+_OVERFLOW = "ratings has values so large that the computation overflows."
 
 
 class CollaborativeFilter(Monitored, FactorModel):
@@ -155,10 +155,13 @@ class CollaborativeFilter(Monitored, FactorModel):
         """Set the ratings' mean, scale and range, and return the penalty on that scale."""
         center = settings.choice("center", self.center, "biases", "item_mean", None)
         l2, values = settings.unless_auto(settings.number, "l2", self.l2), history.values
-        self._range_ = low, high = [float(xp.min(values)), float(xp.max(values))]
-        columns = moments(Rows(xp, values[:, None], xp.wide), diagonal=True)
-        self.mean_ = float(columns.mean[0]) if center else 0.0
-        deviation = math.sqrt(float(columns.scatter[0]) / columns.weight)
+        rows = Rows(xp, values[:, None], xp.wide)
+        variance = rows.but(shift=(mean := rows.mean())).mean(2)
+        ends = (xp.cast(end(values), xp.wide) for end in (xp.min, xp.max))
+        low, high, mean, deviation = xp.scalars(*ends, mean[0], xp.sqrt(variance[0]))
+        if not math.isfinite(deviation):
+            raise ValueError(_OVERFLOW)
+        self._range_, self.mean_ = [low, high], mean if center else 0.0
         self._scale_ = deviation if low < high and deviation else abs(high) or 1.0
         if l2 is None:
             return Penalty.for_noise(has_bias=center == "biases")
@@ -199,7 +202,7 @@ class CollaborativeFilter(Monitored, FactorModel):
             with xp.parallel(64 * lists.used):
                 table = solved_rows(xp, lists, self._item_table_[1:, :], self._penalty_)
             if not xp.all_finite(table):
-                raise ValueError("ratings has values so large that the computation overflows.")
+                raise ValueError(_OVERFLOW)
             table = xp.where(lists.counts[:, None] > 0, table, self._user_table_[:1, :])
 
             new = [key for key, position in zip(keys, known, strict=True) if position < 0]

@@ -97,11 +97,13 @@ class LinearModel(Iterative, Supervised):
 
     def _keep_fit(self, fit: Fit, rows: Rows) -> None:
         self.method_ = fit.method
-        self._keep(fit.theta, self._kept_as(rows, fit.needs_float64))
+        rows = self._kept_as(rows, fit.needs_float64)
+        if rows.dtype == rows.xp.wide:  # A result that float32 can hold is finite.
+            rows.require_finite(fit.theta)
+        self._keep(fit.theta, rows)
 
     def _keep(self, theta: Array, rows: Rows) -> None:
         theta = rows.xp.cast(theta, rows.dtype)
-        rows.require_finite(theta)
         self.coef_ = rows.xp.reshape(rows.xp.reshape(theta[1:, :].T, (-1,)), (theta.shape[1], -1))
         self.intercept_ = theta[0, :]
 

@@ -94,6 +94,7 @@ class LogisticRegression(LinearModel, Classifier):
             theta = xp.zeros((1 + rows.n_features, rows.n_outputs), dtype=xp.wide)
             theta = theta if is_first else self._start(objective)
             theta, cost, self._stream_ = linear_epoch(objective, theta, descent, stream)
+            rows.require_finite(xp.cast(theta, rows.dtype))
             self._keep(theta, rows)
             self.method_ = f"{descent.solver}, streamed"
             self._record_epoch(cost)

@@ -4,7 +4,7 @@ import numbers
 from collections.abc import Callable
 from typing import Any, Self
 
-from xpml.backend import Array, move, namespace_of
+from xpml.backend import Array, Namespace, elementwise, move, namespace_of
 from xpml.backend.random import check_seed
 from xpml.base.transformer import Transformer
 from xpml.data import settings
@@ -14,6 +14,7 @@ from xpml.moments import Reading
 from xpml.solvers.factored import extended
 from xpml.solvers.principal_axes import Axes, axes_of, principal_axes
 
+_REAL = 64  # An axis with this many times the variance of its columns' rounding is in the data.
 _BLUR = 1e-3  # The share of an output's deviation that float32's rounding may come to.
 
 
@@ -98,18 +99,24 @@ class PCA(Transformer):
 
     def _keep(self, axes: Axes, rows: Rows) -> None:
         xp, (vectors, squares, columns, self.method_) = rows.xp, axes
-        rows = self._kept_as(rows, rows.dtype != xp.wide and _needs_float64(axes))
-        variance = squares * settings.per_freedom(columns.weight, self._count_, self.ddof)
+        flags = [
+            columns.is_off_centre(),
+            *([_needs_float64(axes)] if rows.dtype != xp.wide else []),
+        ]
+        self._is_off_centre_, *needs_float64 = map(bool, xp.scalars(*flags))
+        rows = self._kept_as(rows, any(needs_float64))
+        factor = settings.per_freedom(columns.weight, self._count_, self.ddof)
+        variance, ratio = _explained(xp, squares, factor, xp.sum(columns.scatter))
         self.components_ = xp.cast(vectors, rows.dtype)
         self.mean_ = xp.cast(columns.mean, rows.dtype)
         self.explained_variance_ = xp.cast(variance, rows.dtype)
-        ratio = squares / xp.maximum(xp.sum(columns.scatter), 1e-300)
         self.explained_variance_ratio_ = xp.cast(ratio, rows.dtype)
         self.n_components_ = vectors.shape[0]
-        self._is_off_centre_ = columns.shift() is not None
         self._spread_ = xp.ones_like(variance)
         if settings.flag("whiten", self.whiten):
-            self._spread_ = xp.where(_is_real(axes), xp.sqrt(variance), 0.0)
+            self._spread_ = xp.where(
+                squares > _REAL * xp.matmul(vectors**2, _noise(axes)), xp.sqrt(variance), 0.0
+            )
 
     def transform(self, X: Any, *, out: Any = None) -> Array:
         """X, of shape (m, n), on the components: (m, n_components_); in `out` if given."""
@@ -172,17 +179,31 @@ class PCA(Transformer):
         return [f"pca{j}" for j in range(self.n_components_)]
 
 
-def _is_real(axes: Axes) -> Array:
-    """Whether each axis has more variance than the rounding of the columns that make it up."""
+def _noise(axes: Axes) -> Array:
+    """The scatter that the rounding of each column can give it."""
     xp, columns = namespace_of(axes.squares), axes.columns
-    noise = 8 * columns.noise(xp.sqrt(columns.squares), Reading.ROUNDED)
-    return axes.squares > xp.matmul(axes.vectors**2, noise * noise)
+    return columns.noise(xp.sqrt(columns.squares), Reading.ROUNDED) ** 2
 
 
-def _needs_float64(axes: Axes) -> bool:
-    """Whether in float32, the columns' offsets or their cancelling would blur some output."""
-    xp, columns = namespace_of(axes.squares), axes.columns
-    terms = xp.matmul(axes.vectors**2, columns.squares + columns.weight * columns.mean**2)
-    is_blurred = xp.eps(xp.float32) ** 2 * terms > _BLUR**2 * axes.squares
-    # Squares of float32 can overflow it.
-    return bool(xp.any(is_blurred & _is_real(axes)) or axes.squares[0] > 1e38 * columns.weight)
+def _needs_float64(axes: Axes) -> Array:
+    """Whether in float32, the columns' offsets or their cancelling would blur some real output."""
+    xp, columns, shares = namespace_of(axes.squares), axes.columns, axes.vectors**2
+    terms = xp.matmul(shares, _about_zero(xp, columns.squares, columns.mean, columns.weight))
+    noise = xp.matmul(shares, _noise(axes))
+    return xp.any(_is_blurred(xp, axes.squares, terms, noise, columns.weight))
+
+
+@elementwise
+def _explained(xp: Namespace, squares: Array, factor: float, total: Array) -> tuple[Array, Array]:
+    return squares * factor, squares / xp.maximum(total, 1e-300)
+
+
+@elementwise
+def _about_zero(xp: Namespace, squares: Array, mean: Array, weight: float) -> Array:
+    return squares + weight * mean * mean
+
+
+@elementwise
+def _is_blurred(xp: Namespace, squares: Array, terms: Array, noise: Array, weight: float) -> Array:
+    is_blurred = (xp.eps(xp.float32) ** 2 * terms > _BLUR**2 * squares) & (squares > _REAL * noise)
+    return is_blurred | (squares > 1e38 * weight)  # Such a variance overflows float32.

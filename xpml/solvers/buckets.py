@@ -11,6 +11,7 @@ from xpml.data.ratings import Ratings
 
 #: Longer lists are padded to a multiple of this, and are handled piece by piece.
 PIECE = 2048
+_LEAST_GPU_VALUES = 1 << 25  # An H100 gathers and squares so many while a bucket's kernels launch.
 
 
 class Bucket(NamedTuple):
@@ -27,11 +28,13 @@ class Side(NamedTuple):
     order: Array
     ranks: Array
     counts: Array  # In sorted order.
+    host_counts: Array
 
     @classmethod
     def of(cls, xp: Namespace, ratings: Ratings) -> "Side":
         order = xp.argsort(ratings.counts, stable=True)
-        return cls(order, xp.argsort(order, stable=False), xp.take(ratings.counts, order))
+        counts = xp.take(ratings.counts, order)
+        return cls(order, xp.argsort(order, stable=False), counts, xp.to_host(counts))
 
 
 def batch_entries(xp: Namespace, row_bytes: int) -> int:
@@ -43,12 +46,16 @@ def buckets(
     xp: Namespace, ratings: Ratings, side: Side, others: Array, padding: int, width: int
 ) -> list[Bucket]:
     """`others` stands in for `ratings.others`, `padding` is the blank row, `width` the unknowns."""
-    counts, starts = xp.floats(side.counts), xp.take(ratings.starts, side.order)
+    counts, starts = side.host_counts.tolist(), xp.take(ratings.starts, side.order)
     most = batch_entries(xp, width * xp.itemsize(ratings.values.dtype))
     waste = 1.4 if xp.batches_solves else 1.12  # A GPU would rather pad than launch more kernels.
+    least = _LEAST_GPU_VALUES // width if xp.batches_solves else 0
     shapes, first = [], 0
     while first < len(counts):
         last = bisect_right(counts, waste * counts[first] + 1)
+        # A bucket whose calls would take longer than its work takes in longer lists too.
+        while last < len(counts) and (last + 1 - first) * counts[last] <= least:
+            last += 1
         last = min(last, first + max(most // max(int(counts[last - 1]), width), 1))
         length = max(int(counts[last - 1]), 1)
         shapes.append((first, last, length if length <= PIECE else length + -length % PIECE))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from xpml.backend import Array, Namespace
+from xpml.backend import HOST, Array, Namespace
 from xpml.data.ratings import Ratings
 from xpml.solvers.als import Half, Penalty, padded
 from xpml.solvers.buckets import Side, buckets
@@ -49,15 +49,17 @@ class Factorisation:
         """A cost that is as good as 0, for ratings of deviation 1."""
         return 1e-4 * self._count
 
-    def _relax(self, squares: float, tables: list[Array]) -> bool:
-        """Lower an automatic penalty if the errors show less noise than it was meant for."""
-        if not self.penalty.automatic:
-            return False
-        xp, factors = self.xp, tables[1][:, :-1]
+    def _rank(self, items: Array) -> Array:
+        """The factors in use, and the bias."""
+        xp, factors = self.xp, items[:, :-1]
         sizes = xp.linalg.eigvalsh(xp.cast(xp.matmul(factors.T, factors), xp.wide))
-        rank = 1 + int(xp.count_nonzero(sizes > sizes[-1] / 20))
+        return 1 + xp.sum(xp.astype(sizes > sizes[-1] / 20, xp.wide))
+
+    def _relax(self, squares: float, rank: float, tables: list[Array]) -> bool:
+        """Lower an automatic penalty if the errors show less noise than it was meant for."""
         # Counting every parameter in use as fully free errs towards more noise.
-        left = self._count - sum(int(xp.sum(xp.minimum(side.counts, rank))) for side in self._sides)
+        free = sum(HOST.sum(HOST.minimum(side.host_counts, rank)) for side in self._sides)
+        xp, left = self.xp, self._count - float(free)
         noise = max(squares / left, _LEAST_NOISE**2) ** 0.5 if left > self._count / 4 else 1.0
         relaxed = Penalty.for_noise(self.penalty.bias is not None, noise)
         if relaxed.factors > 0.85 * self.penalty.factors:
@@ -73,9 +75,12 @@ class Factorisation:
         while monitor.allows_step() and not monitor.is_settled:
             items, _ = self._halves[1].improved(items, padded(xp, users), xp.batches_solves)
             users, squares = self._halves[0].improved(users, padded(xp, items), xp.batches_solves)
-            costs.append(float(self._cost(squares, [users, items])))
+            may_relax = self.penalty.automatic and len(costs) >= 2
+            evidence = [squares, self._rank(items)] if may_relax else []
+            cost, *evidence = xp.scalars(self._cost(squares, [users, items]), *evidence)
+            costs.append(cost)
             monitor.record(costs[-1], [users, items], lambda x: describe(self._unsorted(x)))
-            if len(costs) >= 3 and self._relax(float(squares), [users, items]):
+            if may_relax and self._relax(evidence[0], evidence[1], [users, items]):
                 costs = []
             monitor.is_settled = monitor.tol > 0 and _is_settled(costs, monitor.tol, self._floor)
         return self._unsorted([users, items])
@@ -108,7 +113,8 @@ class Factorisation:
             search = LBFGS(xp, evaluate, x, geometry, xp.eps(dtype))
             x = search.run(monitor, lambda x: describe(self._unsorted(split(x))))
             squares = 2 * (search.costs[0] - float(self._cost(0.0, split(x))))
-            if not (monitor.allows_step() and self._relax(squares, split(x))):
+            may_relax = self.penalty.automatic and monitor.allows_step()
+            if not (may_relax and self._relax(squares, float(self._rank(split(x)[1])), split(x))):
                 return self._unsorted(split(x))
 
 

@@ -4,7 +4,7 @@ import math
 from functools import partial
 from typing import NamedTuple
 
-from xpml.backend import Array, Namespace
+from xpml.backend import Array, Namespace, elementwise
 from xpml.data.blocks import Block
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
 from xpml.solvers.coordinates import Coordinates, centred_and_scaled
@@ -12,6 +12,7 @@ from xpml.solvers.heavy_columns import HEAVY, Heavy, heavy_columns, usual_square
 from xpml.solvers.sampling import Form, Sampler
 
 _TINY = 1e-305
+_MOST_DAMPINGS = 10  # The last outweighs any row of a scaled matrix.
 _FLAT = 1e3  # A dependent column's pivot is the damping times about the number that it depends on.
 
 
@@ -129,7 +130,7 @@ class Hessians:
         xp, found = self.xp, self.xp.linalg.diagonal(hessian)
         if not self.objective.intercept:
             diagonal = diagonal * self._is_slope(diagonal)
-        return hessian + xp.diag(xp.where(2 * found < diagonal, diagonal - found, 0.0))
+        return hessian + xp.diag(_shortfall(xp, found, diagonal))
 
     def _is_slope(self, like: Array) -> Array:
         """0 for each θ₀ and 1 for the rest, in the order of a Hessian's rows."""
@@ -139,16 +140,17 @@ class Hessians:
     def _invert(self, hessian: Array) -> _Inverse:
         xp = self.xp
         squares = xp.linalg.diagonal(hessian)
-        if self.sampler.dtype != xp.wide and not xp.all((squares > 1e-25) & (squares < 1e35)):
+        if self.sampler.dtype == xp.wide:
+            self.rows.require_finite(squares)
+        elif not xp.all(_fits_float32(xp, squares)):
             return _Inverse(hessian, math.inf)
-        self.rows.require_finite(squares)
-        unscale = xp.where(squares > _TINY, squares**-0.5, 0.0)
-        scaled = hessian * unscale[:, None] * unscale
-        identity = xp.eye(hessian.shape[0], dtype=xp.wide)
-        damping = self._damping
-        while (triangle := xp.cholesky(scaled + damping * identity)) is None:
-            self.rows.require_finite(scaled)
-            damping *= 100
+        unscale, identity = _inverse_roots(xp, squares), xp.eye(hessian.shape[0], dtype=xp.wide)
+        for damping in (self._damping * 100**power for power in range(_MOST_DAMPINGS)):
+            damped = _damped(xp, hessian, unscale[:, None], unscale, identity, damping)
+            if (triangle := xp.cholesky(damped)) is not None:
+                break
+        else:
+            raise ArithmeticError("The Hessian has no Cholesky factor, however it is damped.")
         root = xp.invert_triangle(triangle)
         inflation = (
             float(xp.max(xp.sum(root * root, axis=0))) if damping == self._damping else math.inf
@@ -215,6 +217,28 @@ class Hessians:
             lambda gradient: turned(plain.pull(gradient), root, places),
             lambda move: plain.push(turned(move, places, root)),
         )
+
+
+@elementwise
+def _shortfall(xp: Namespace, found: Array, exact: Array) -> Array:
+    return xp.where(2 * found < exact, exact - found, 0.0)
+
+
+@elementwise
+def _fits_float32(xp: Namespace, squares: Array) -> Array:
+    return (squares > 1e-25) & (squares < 1e35)
+
+
+@elementwise
+def _inverse_roots(xp: Namespace, squares: Array) -> Array:
+    return xp.where(squares > _TINY, 1 / xp.sqrt(squares), 0.0)
+
+
+@elementwise
+def _damped(
+    xp: Namespace, hessian: Array, left: Array, right: Array, identity: Array, damping: float
+) -> Array:
+    return hessian * left * right + damping * identity
 
 
 def least_curvature(xp: Namespace, squares: Array, l2: float) -> float:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from xpml.backend import Array, Namespace, namespace_of
+from xpml.backend import Array, Namespace, elementwise, namespace_of
 from xpml.data.arrays import is_single
 from xpml.data.rows import Rows
 from xpml.moments import DOUBLE_CONDITION, Moments, Reading, centred_targets, correlations, moments
@@ -187,8 +187,13 @@ def _by_normal_equations(xp: Namespace, summary: Moments, l2: float, values: Arr
     scale, system = correlations(xp, summary.scatter[:, : summary.scatter.shape[0]])
     if l2:
         system = system + xp.diag(l2 / scale / scale)
-    unscale = (xp.astype(summary.squares > 0, xp.wide) / scale)[:, None]
+    unscale = _unless_constant(xp, scale, summary.squares)[:, None]
     return unscale * xp.linalg.solve(system, unscale * values)
+
+
+@elementwise
+def _unless_constant(xp: Namespace, scale: Array, squares: Array) -> Array:
+    return xp.where(squares > 0, 1 / scale, 0.0)
 
 
 def _in_row_space(objective: LinearObjective, reading: Reading) -> Solution:

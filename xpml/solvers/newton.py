@@ -28,8 +28,8 @@ def is_small(objective: LinearObjective) -> bool:
         and (rows.n_outputs == 1 or loss.couples_outputs)
         and rows.is_dense
         and rows.is_local
-        and m * width <= _MOST_VALUES
-        and (m + width) * width**2 <= _MOST_FLOPS
+        and m * width <= _MOST_VALUES * rows.xp.work_per_call
+        and (m + width) * width**2 <= _MOST_FLOPS * rows.xp.work_per_call
     )
 
 
@@ -39,22 +39,28 @@ def newton(objective: LinearObjective, theta: Array, monitor: Monitor) -> Propos
     x = problem.scaled(theta)
     z = xp.matmul(problem.A, x)
     cost, gradient = problem.evaluate(x, z)
+    cost = float(cost)
     limit = _MOST_STEPS if objective.l2 else _MOST_UNPENALISED_STEPS
     while monitor.allows_step(limit) and not monitor.is_settled:
         hessian = problem.hessian(z)
         if (step := problem.step(hessian, gradient)) is None:
             break
-        shift, gain = xp.matmul(problem.A, step), -float(xp.sum(gradient * step)) / 2
+        shift = xp.matmul(problem.A, step)
+        further, logits = x + step, z + shift
+        lower, its_gradient = problem.evaluate(further, logits)
+        slope, lower = xp.scalars(xp.sum(gradient * step), lower)
+        gain = -slope / 2
         is_last = gain <= monitor.tol * cost and float(xp.max(xp.abs(shift))) < _LOCAL_LOGITS
         is_doubted = is_last or not (objective.l2 or monitor.n_iter)
         if not gain >= 0 or (is_doubted and not _is_regular(xp, hessian)):
             break
         for _ in range(_MOST_HALVINGS):
-            further, logits = x + step, z + shift
-            lower, its_gradient = problem.evaluate(further, logits)
             if lower <= cost or is_last:
                 break
             step, shift = step / 2, shift / 2
+            further, logits = x + step, z + shift
+            lower, its_gradient = problem.evaluate(further, logits)
+            lower = float(lower)
         else:
             break
         x, z, cost, gradient, monitor.is_settled = further, logits, lower, its_gradient, is_last
@@ -117,11 +123,11 @@ class _Problem:
     def _weighted(self, values: Array) -> Array:
         return values if self.weight is None else values * self.weight
 
-    def evaluate(self, x: Array, z: Array) -> tuple[float, Array]:
+    def evaluate(self, x: Array, z: Array) -> tuple[Array, Array]:
         """The cost and gradient at x, whose logits are z."""
         xp, pull = self.xp, self.penalty * x
         losses, residual = self.loss.evaluate(xp, z, self.y)
-        cost = float(xp.sum(self._weighted(losses)) + xp.sum(pull * x) / 2)
+        cost = xp.sum(self._weighted(losses)) + xp.sum(pull * x) / 2
         return cost, xp.matmul(self.A.T, self._weighted(residual)) + pull
 
     def hessian(self, z: Array) -> Array:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from xpml.backend import Array, Namespace, move, namespace_of
+from xpml.backend import Array, Namespace, elementwise, move, namespace_of
 from xpml.backend.random import generator
 from xpml.data.rows import Rows
 from xpml.exceptions import ConvergenceWarning, warn
@@ -104,7 +104,7 @@ def _as_last_resort(axes: Axes, times_scatter: Callable[[Array], Array]) -> Axes
 def _by_eigh(summary: Moments, wanted: float) -> Axes:
     xp, columns = namespace_of(summary.mean), summary.diagonal()
     # With the columns in falling order of size, LAPACK mostly keeps the digits of the small ones.
-    order = xp.argsort(-columns.scatter, stable=True)
+    order = xp.flip(xp.argsort(columns.scatter, stable=True))
     scatter = xp.take(xp.take(summary.scatter, order, axis=0), order, axis=1)
     squares, vectors = xp.linalg.eigh(scatter)
     vectors = xp.take(xp.flip(vectors, axis=1).T, xp.argsort(order), axis=1)
@@ -165,9 +165,18 @@ def _tidied(axes: Axes, wanted: float) -> Axes:
         vectors = xp.concat([vectors, spare.T])
         squares = xp.concat([squares, xp.zeros(count - known, dtype=xp.wide)])
     vectors = vectors[:count, :]
-    # Entries that tie up to rounding go to the first, so that rounding cannot flip a sign.
-    sizes = xp.abs(vectors)
-    is_tied = sizes >= xp.max(sizes, axis=1, keepdims=True) * (1 - 1e-5)
-    leaders = xp.argmax(xp.astype(is_tied, xp.int8), axis=1) + xp.arange(0, count * n, n)
-    signs = xp.sign(xp.take(xp.reshape(vectors, (-1,)), leaders))
-    return Axes(vectors * signs[:, None], squares[:count], columns, method)
+    is_tied = _is_tied(xp, vectors, xp.max(xp.abs(vectors), axis=1, keepdims=True))
+    places = xp.argmax(is_tied, axis=1) + xp.arange(0, count * n, n)
+    leaders = xp.take(xp.reshape(vectors, (-1,)), places)[:, None]
+    return Axes(_signed(xp, vectors, leaders), squares[:count], columns, method)
+
+
+@elementwise
+def _is_tied(xp: Namespace, vectors: Array, largest: Array) -> Array:
+    """Entries that tie up to rounding go to the first, so that rounding cannot flip a sign."""
+    return xp.astype(xp.abs(vectors) >= largest * (1 - 1e-5), xp.int8)
+
+
+@elementwise
+def _signed(xp: Namespace, vectors: Array, leaders: Array) -> Array:
+    return xp.where(leaders < 0, -vectors, vectors)

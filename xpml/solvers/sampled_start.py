@@ -53,7 +53,10 @@ def started_search(
 ) -> LBFGS:
     """A line-search method at x, or further on if a few steps on a sample lead anywhere better."""
     xp, eps = whole.xp, whole.xp.eps(whole.rows.dtype)
-    is_cold = whole.objective.loss is not SQUARED and not xp.any(whole.theta(x)[1:, :] != 0)
+    is_worthwhile = (
+        whole.objective.loss is not SQUARED and whole.rows.nbytes > xp.least_sampled_bytes
+    )
+    is_cold = is_worthwhile and not xp.any(whole.theta(x)[1:, :] != 0)
     if sample := is_cold and sample_of(whole.objective)[0]:
         monitor = Monitor(max_iter=4, tol=0)
         part = Curvature(sample, monitor)

@@ -9,7 +9,7 @@ from enum import Enum
 from functools import partial
 from typing import Any
 
-from xpml.backend import Array
+from xpml.backend import Array, Namespace, elementwise
 from xpml.backend.matrices import gram, weighted_design, written_out
 from xpml.backend.random import row_draws
 from xpml.data.blocks import Block, Largest
@@ -40,6 +40,17 @@ def sample_size(rows: Rows, form: Form) -> int:
     if rows.n_outputs == 1:  # A product that costs more than a few passes saves fewer than that.
         size = min(size, max(_AFFORDABLE * rows.n_rows // n, 5 * n))
     return min(rows.n_rows, size)
+
+
+@elementwise
+def _within_float32(xp: Namespace, shares: Array, size: float) -> Array:
+    return xp.minimum(xp.maximum(shares * size, 1e-37), 1e30)
+
+
+@elementwise
+def _chances(xp: Namespace, leverage: Array, strength: Array, even: float) -> tuple[Array, Array]:
+    leverage = xp.minimum(leverage, 1e37)
+    return leverage, strength * leverage + even
 
 
 class Sampler:
@@ -104,8 +115,7 @@ class Sampler:
         size = sample_size(rows, form)
         # The even share keeps in large groups of flat rows that no single column marks out.
         even = 1.0 if is_cheap else size / (16 * rows.n_rows)
-        scale = self._shares(theta, careful) * size
-        scale = xp.cast(xp.minimum(xp.maximum(scale, 1e-37), 1e30), rows.dtype)
+        scale = xp.cast(_within_float32(xp, self._shares(theta, careful), size), rows.dtype)
 
         def square(drawn: tuple[Any, ...]) -> tuple[Any, ...]:
             return *drawn[:2], *(gram(xp, parts) for parts in drawn[2:])
@@ -181,8 +191,7 @@ class Sampler:
         z, squares = logits(xp, theta, block.X), block.X * block.X
         strength = self.curvature(z, block)
         diagonal = self._weighted(squares, strength)
-        leverage = xp.minimum(logits(xp, scale, squares), 1e37)
-        chance = strength * leverage + even
+        leverage, chance = _chances(xp, logits(xp, scale, squares), strength, even)
         if form is not Form.EACH:
             chance = xp.sum(chance, axis=1, keepdims=True) / k
             strength = xp.sum(strength, axis=1, keepdims=True) / k

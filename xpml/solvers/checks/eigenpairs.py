@@ -29,7 +29,8 @@ _SINGLE_TOL = 1e-3  # If the products were in float32.
 
 def is_proven(squares: Array, eps: float) -> bool:
     """Whether the falling eigenvalues of a scatter of this precision are too even to be wrong."""
-    return bool(squares[-1] > _SAFE_ROUNDINGS * max(eps, 1e-11) * squares[0])
+    falling = namespace_of(squares).floats(squares)
+    return falling[-1] > _SAFE_ROUNDINGS * max(eps, 1e-11) * falling[0]
 
 
 def are_eigenpairs(

@@ -5,11 +5,12 @@ is negligible for every column, whatever its units. The result must also survive
 floats: X @ coef_ + intercept_ can cancel most of its digits.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
-from xpml.backend import Array
+from xpml.backend import Array, Namespace, elementwise
 from xpml.columns import impression
 from xpml.data.arrays import is_single
 from xpml.data.rows import Rows
@@ -24,6 +25,7 @@ USUAL_TOL = 1e-8
 # The rounding of a logit, as a share of the targets' deviation or of 1, that each float may have.
 _SINGLE_BLUR = 1e-4
 _DOUBLE_BLUR = 1e-2
+_LARGEST_SINGLE = 3e38
 # Directions that are only float32's rounding are left out of an unpenalised fit, and are at most
 # 1e-3 of a column. They leave the square of that as a gain.
 _SINGLE_TOL = 1e-6
@@ -148,13 +150,13 @@ def check(
 ) -> Verdict:
     """Judge a proposal by the user's own rows. `unit` is that of `target_unit`, if it is known."""
     rows, xp, (theta, _, measured) = objective.rows, objective.rows.xp, proposal
-    if not xp.all_finite(theta):
-        rows.locate_missing()
-        return Verdict("The fit overflowed: rescale the largest columns of X.", True)
     if unit is None:
         unit = target_unit(rows) if objective.loss is SQUARED else 1.0
     if measured and measured.curvature is not None:
         return _judged(objective, theta, measured, unit, tol)
+    if not xp.all_finite(theta):
+        rows.locate_missing()
+        return Verdict("The fit overflowed: rescale the largest columns of X.", True)
     if measured is None:
         centre = xp.zeros(rows.n_features, dtype=xp.wide)
         if objective.intercept:
@@ -177,27 +179,42 @@ def proven(rows: Rows, theta: Array, columns: Moments, unit: Array | None = None
     xp, n = rows.xp, rows.n_features
     if rows.dtype == xp.wide:
         return Verdict(None, False)
-    size = _logit_size(rows, theta, columns.mean[:n], columns.squares[:, None] / columns.weight)
+    mean, squares = columns.mean[:n, None], columns.squares[:, None]
+    terms = _squared_single_terms(xp, theta[1:, :], mean, squares, columns.weight)
     unit = target_unit(rows) if unit is None else unit
-    return Verdict(None, bool(xp.any(xp.eps(xp.float32) ** 2 * size > _SINGLE_BLUR**2 * unit)))
+    is_blurred = _is_blurred(xp, theta[0, :], xp.sum(terms, axis=0), unit)
+    return Verdict(None, bool(xp.any(is_blurred)))
+
+
+@elementwise
+def _squared_single_terms(
+    xp: Namespace, slopes: Array, mean: Array, squares: Array, weight: float
+) -> Array:
+    terms = _squared_terms(xp, slopes, mean, squares, weight)
+    return xp.where(xp.abs(slopes) < _LARGEST_SINGLE, terms, math.inf)
+
+
+@elementwise
+def _is_blurred(xp: Namespace, intercept: Array, terms: Array, unit: Array) -> Array:
+    is_sharp = xp.eps(xp.float32) ** 2 * (intercept * intercept + terms) <= _SINGLE_BLUR**2 * unit
+    return ~(is_sharp & (xp.abs(intercept) < _LARGEST_SINGLE))
 
 
 def _judged(
     objective: LinearObjective, theta: Array, measures: Measures, unit: Array | float, tol: float
 ) -> Verdict:
     rows, xp, (costs, gradient, centre, curvature) = objective.rows, objective.rows.xp, measures
-    m, eps, curvature = rows.total_weight, xp.eps(rows.dtype), xp.maximum(curvature, 1e-300)
-    size = _logit_size(rows, theta, centre, curvature[1:, :] / curvature[0, :])
-    if objective.loss is SQUARED:
-        costs = costs + EXACT_FIT * unit
+    eps, is_squared = xp.eps(rows.dtype), objective.loss is SQUARED
     tol = max(tol, 1e4 * eps**2, _SINGLE_TOL * (is_single(rows.X) and not objective.l2))
-    allowed = 2 * tol * m * costs + (8 * eps) ** 2 * size * curvature[0, :]
-    # A constant column has no curvature, and what is left of its gradient is rounding.
-    rounding = (16 * xp.eps(xp.wide) * centre[:, None]) ** 2 / tol * curvature[0, :]
-    curvature = xp.concat([curvature[:1, :], curvature[1:, :] + rounding])
-    excess = gradient / curvature * gradient / (allowed + 1e-300)
-    worst, blur = xp.floats(xp.stack([xp.max(excess), xp.max(size / unit)]))
-    needs_float64 = not xp.eps(xp.float32) ** 2 * blur <= _SINGLE_BLUR**2
+    centre = xp.concat([xp.zeros(1, dtype=xp.wide), centre])[:, None]
+    size = xp.sum(_squared_terms(xp, theta, centre, curvature, curvature[0, :]), axis=0)
+    gain = tol * rows.total_weight * (costs + EXACT_FIT * unit if is_squared else costs)
+    excess = _excess(xp, gradient, curvature, curvature[0, :], centre, size, gain, eps, tol)
+    worst, blur = xp.scalars(xp.max(excess), xp.max(size / unit))
+    is_sharp = xp.eps(xp.float32) ** 2 * blur <= _SINGLE_BLUR**2
+    needs_float64 = not is_sharp or (
+        rows.dtype != xp.wide and not xp.max(xp.abs(theta)) < _LARGEST_SINGLE
+    )
     objection = None
     if not xp.eps(xp.wide) ** 2 * blur <= _DOUBLE_BLUR**2:
         objection = (
@@ -214,6 +231,33 @@ def _judged(
     return Verdict(objection, needs_float64)
 
 
+@elementwise
+def _squared_terms(
+    xp: Namespace, theta: Array, centre: Array, squares: Array, weight: Array | float
+) -> Array:
+    """The mean square of each term that a logit is added up from."""
+    return theta * theta * (centre * centre + squares / (weight + 1e-300))
+
+
+@elementwise
+def _excess(
+    xp: Namespace,
+    gradient: Array,
+    curvature: Array,
+    weight: Array,
+    centre: Array,
+    size: Array,
+    gain: Array,
+    eps: float,
+    tol: float,
+) -> Array:
+    """What each coefficient could gain, over the allowed `gain` and what rounding logits costs."""
+    # A constant column has no curvature, and what is left of its gradient is rounding.
+    rounding = (16 * xp.eps(xp.wide) * centre) ** 2 / tol * weight
+    allowed = 2 * gain + (8 * eps) ** 2 * size * weight
+    return gradient / (curvature + rounding + 1e-300) * gradient / (allowed + 1e-300)
+
+
 def _curvature(objective: LinearObjective, theta: Array, centre: Array, is_exact: bool) -> Array:
     rows, xp = objective.rows, objective.rows.xp
     moved = xp.concat([theta[:1, :] + xp.matmul(centre[None, :], theta[1:, :]), theta[1:, :]])
@@ -223,15 +267,13 @@ def _curvature(objective: LinearObjective, theta: Array, centre: Array, is_exact
     return xp.concat([sums[:1, :], sums[1:, :] + objective.l2])
 
 
-def _logit_size(rows: Rows, theta: Array, centre: Array, variance: Array) -> Array:
-    """For each output, the mean sum of the squared terms that a logit is added up from."""
-    squares = theta * theta
-    return squares[0, :] + rows.xp.sum(squares[1:, :] * (variance + centre[:, None] ** 2), axis=0)
-
-
 def target_unit(rows: Rows) -> Array:
     """Each target's variance, beside which errors in its predictions are judged."""
     centred, level = centred_targets(rows)
+    return _floored(rows.xp, centred.targets().mean(2), level)
+
+
+@elementwise
+def _floored(xp: Namespace, variance: Array, level: Array) -> Array:
     # A constant target is as well predicted as its float allows.
-    floor = (rows.xp.eps(rows.xp.wide) / _DOUBLE_BLUR * 8 * level) ** 2 + 1e-300
-    return centred.targets().mean(2) + floor
+    return variance + (xp.eps(xp.wide) / _DOUBLE_BLUR * 8 * level) ** 2 + 1e-300
