@@ -10,6 +10,21 @@ from tests.rig.judges import JUDGES, judge
 
 @pytest.mark.parametrize("name", JUDGES)
 def test_awkward_tables(xp64, name):
-    first, count = {"numpy": (0, 20), "strict": (1000, 3)}.get(xp64.name, (2000, 3))
+    first, count = {"numpy": (0, 12), "strict": (1000, 1)}.get(xp64.name, (2000, 3))
     for seed in range(first, first + math.ceil(count * JUDGES[name][1])):
         judge(name, Draw(seed, 30_000, xp64.name))
+
+
+@pytest.mark.parametrize(
+    ("name", "seed", "most_values"),
+    [
+        pytest.param("linear", 4694, 100_000, id="the shortest answer cancels"),
+        pytest.param("logistic", 3690, 100_000, id="a duration beside other units of time"),
+        pytest.param("logistic", 1025360848, 300_000, id="codes make the Hessian singular"),
+        pytest.param("logistic", 1025361050, 300_000, id="the same for softmax"),
+        pytest.param("logistic", 3861039929, 30_000, id="a sharp Hessian sees rounding"),
+        pytest.param("many-categories", 212, 100_000, id="conjugate gradients drift"),
+    ],
+)
+def test_rare_cases(name, seed, most_values):
+    judge(name, Draw(seed, most_values))

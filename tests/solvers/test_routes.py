@@ -83,7 +83,7 @@ def test_many_wide_rows_try_the_diagonal_before_the_row_space(xp64, monkeypatch)
 def test_a_stalled_stochastic_fit_is_finished_by_the_careful_route(xp64):
     X, y = datasets.regression(60, 3)
     model = xpml.LinearRegression(solver="sgd", tol=1e-14, random_state=0).fit(xp64(X), xp64(y))
-    assert model.method_.startswith("singular vectors, L-BFGS")
+    assert model.method_.startswith("L-BFGS")
     assert_near(theta_of(model), ridge(X, y), 1e-7)
 
 

@@ -1,0 +1,41 @@
+"""A GPU waits for every launch and host read, so the common fits have a budget of each."""
+
+import numpy as np
+import pytest
+
+import xpml
+from tests import datasets
+from tests.backends import Backend
+
+pytestmark = pytest.mark.gpu
+
+
+def rows():
+    X = datasets.correlated(200_000, 64)
+    return X, datasets.labels_for(X)
+
+
+def ratings():
+    pairs, stars = datasets.ratings(943, 1682, density=0.063)
+    return pairs, stars.round()
+
+
+@pytest.mark.parametrize(
+    ("model", "data", "launches", "reads"),
+    [
+        (xpml.LogisticRegression(), rows, 350, 25),
+        (xpml.LinearRegression(), rows, 90, 6),
+        (xpml.PCA(10), rows, 55, 4),
+        (xpml.CollaborativeFilter(max_iter=4, tol=0, random_state=0), ratings, 600, 15),
+    ],
+    ids=["logistic", "linear", "pca", "recommender"],
+)
+def test_a_fit_keeps_to_its_budget(model, data, launches, reads):
+    counter = pytest.importorskip("cupy_on_cpu", reason="only CuPy on the CPU counts launches")
+    X, y = data()
+    y = y if isinstance(model, xpml.LogisticRegression) else y.astype(np.float64)
+    X, y = map(Backend("cupy", "float32"), (X, y))
+    with counter.counting() as counts:
+        model.fit(X, y)
+    assert counts.kernel_launches + counts.cublas_calls <= launches
+    assert counts.device_reads <= reads
