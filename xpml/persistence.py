@@ -92,4 +92,6 @@ def load(path: Any) -> Any:
 def _built(contents: Contents) -> Estimator:
     model = _CLASSES[contents.kind]().set_params(**contents.params)
     vars(model).update(contents.state)
+    if isinstance(model, LinearRegression | LogisticRegression | PCA):
+        vars(model).setdefault("method_", "not recorded")  # In a file of version 1.
     return model.set_output(transform=contents.output) if isinstance(model, Transformer) else model

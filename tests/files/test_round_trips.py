@@ -60,6 +60,7 @@ def test_files_of_every_released_version_still_open(path):
     recorded = json.loads((path.parent / "predictions.json").read_text())[path.stem]
     model = xpml.load(path)
     assert_close(predictions(model), np.array(recorded), rtol=1e-9, atol=1e-12)
+    assert hasattr(model, "method_") == path.stem.startswith(("linear", "logistic", "pca"))
     assert np.isfinite(predictions(continued(model))).all()
 
 

@@ -133,6 +133,9 @@ def categories(rng, most_values):
     counts = np.maximum(rng.dirichlet(np.ones(rng.integers(1, 4))) * n, 2).astype(int)
     shares = [np.arange(1, count + 1) ** -rng.uniform(0, 1.2) for count in counts]
     dummies = [np.eye(len(p))[rng.choice(len(p), m, p=p / p.sum())] for p in shares]
+    if rng.random() < 0.2:  # The start and end of something, in years.
+        start = 2020 + rng.random(m)
+        odd = np.column_stack([odd, start, start + rng.exponential(1e-6, m)])
     return np.hstack([*dummies, odd]), ["categories", *kinds]
 
 

@@ -92,3 +92,20 @@ def test_wrong_weak_components_are_overruled(xp64, monkeypatch):
     monkeypatch.setattr(principal_axes, "_graded", lambda *_: careless(model._summary_, 4))
     with pytest.warns(xpml.ConvergenceWarning, match="weakest components are lost"):
         assert host(xpml.PCA().fit(xp64(X)).components_).shape == (4, 4)
+
+
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+@pytest.mark.parametrize("shape", [(500, 1), (5, 40)])
+def test_an_offset_that_float64_cannot_cancel_is_named(xp64, shape, method):
+    ticks = np.random.default_rng(0).integers(9, size=shape)
+    with pytest.warns(xpml.ConvergenceWarning, match="subtract an offset"):
+        getattr(xpml.LinearRegression(), method)(xp64(1e15 + ticks), xp64(1.0 * ticks.sum(axis=1)))
+
+
+def test_a_given_rate_does_not_spoil_a_warm_start():
+    X, y = datasets.regression()
+    model = xpml.LinearRegression(solver="lbfgs", warm_start=True).fit(X, y)
+    model.set_params(solver="sgd", learning_rate=0.05, batch_size=4, max_iter=2, tol=0)
+    with pytest.warns(xpml.ConvergenceWarning, match="higher cost than it began"):
+        model.fit(X, y)
+    assert_near(theta_of(model), ridge(X, y), 1e-7)

@@ -112,3 +112,18 @@ def test_pca(xp64, kind, count, ways, method):
         model = xpml.PCA(count).fit(xp64(X))
     assert model.method_ == method
     assert_near(model.explained_variance_, by_svd(X)[0][:count], 1e-9)
+
+
+@pytest.mark.parametrize("estimator", [xpml.LinearRegression, xpml.LogisticRegression])
+def test_nearly_equal_columns_in_small_units_among_many_sparse_ones(estimator):
+    rng = np.random.default_rng(0)
+    year, length = 2020 + rng.random(4000), rng.exponential(1, 4000)
+    rare = scipy.sparse.random_array((4000, 100), density=0.015, random_state=0)
+    X = scipy.sparse.hstack([rare, rng.random((4000, 70)), np.c_[year, year + 1e-7 * length]])
+    y = length + rng.logistic(size=4000) > 1
+    plain = np.column_stack([X.toarray()[:, :-1], length])
+    best = estimator(0, solver="lbfgs").fit(plain, y).loss_curve_[-1]
+    with as_if("too broad to square", "beyond rescue"):
+        model = estimator(0).fit(X, y)
+    assert model.method_ in ("conjugate gradients", "L-BFGS, diagonal Hessian")
+    assert model.loss_curve_[-1] == pytest.approx(best, rel=1e-5)

@@ -13,6 +13,13 @@ def minus(xp: Namespace, X: Array, shift: Array, dtype: DType) -> Array:
     return X.minus(shift, dtype) if type(X) is SparseMatrix else xp.subtract_as(X, shift, dtype)
 
 
+def count_filled(xp: Namespace, X: Array) -> Array:
+    """For each column of stored rows, how many of its values are not 0, or are stored at all."""
+    if isinstance(X, SparseMatrix):
+        return xp.bincount(X.columns, None, X.width)
+    return xp.sum(xp.astype(X != 0, xp.wide), axis=0)
+
+
 def by_column(summarise: Callable[[Array], list[Array]], X: Array) -> list[Array]:
     """Vectors with a summary of each column of a few rows."""
     return X.by_column(summarise) if isinstance(X, SparseMatrix) else summarise(X)

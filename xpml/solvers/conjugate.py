@@ -51,8 +51,9 @@ def _conjugate_gradients(
         # Scaled columns would lead to the shortest θ' in their units, not in the user's. So first
         # only huge columns are scaled, and just enough for the others to show beside them.
         search.run(xp.maximum(squares / HEAVY, usual_square(xp, squares)), monitor, 0.8 * limit)
-        monitor.is_settled = False
-    search.run(squares + objective.l2, monitor, limit)
+        # Solving exactly for well-filled columns would also have moved θ' along the null space.
+        search, monitor.is_settled = _Search(objective, search.slopes, with_filled=True), False
+    search.run(search.squares + objective.l2, monitor, limit)
     return Proposal(search.theta(search.slopes), "conjugate gradients")
 
 
@@ -67,7 +68,9 @@ def _normal_product(xp: Namespace, slopes: Array, centre: Array, block: Block) -
 class _Search:
     """The slopes so far, with m times their cost and gradient for each target."""
 
-    def __init__(self, objective: LinearObjective, slopes: Array) -> None:
+    def __init__(
+        self, objective: LinearObjective, slopes: Array, with_filled: bool = False
+    ) -> None:
         self.xp = xp = objective.rows.xp
         rows, self.l2 = objective.rows.but(dtype=xp.wide), objective.l2
         self.features = rows.but(y=None)
@@ -79,11 +82,11 @@ class _Search:
             self.mean, self.squares = 0 * self.mean, self.squares + columns.weight * self.mean**2
         self.slopes = slopes
         self.gradient, doubled = self._product(rows, self.slopes)
-        self._first_costs = doubled / 2
+        self._constant_costs = rows.targets().mean(2) * (rows.total_weight / 2)
         #: Slopes on the heavy columns with an orthonormal image, and the normal equations at them.
         self._heavy: Array = None
         self._heavy_images: Array = None
-        if found := heavy_columns(rows, self.squares, self.l2, objective.intercept):
+        if found := heavy_columns(rows, self.squares, self.l2, objective.intercept, with_filled):
             heavy, self.squares = found.root, self.squares * found.others(xp)
             self._heavy, self._heavy_images = heavy, self._product(self.features, heavy)[0]
             for _ in range(2):  # The second time mends what nearly equal columns have cancelled.
@@ -118,12 +121,15 @@ class _Search:
         varies, least = xp.sign(unscale), least_curvature(xp, self.squares, self.l2)
         direction = -unscale * self.gradient
         size, history = -_dots(xp, self.gradient, direction), [self.costs]
-        # A fit can be exact, so a gap also counts as closed if it is tiny beside the first cost.
-        floors, is_open = max(1e-4 * monitor.tol, 1e-16) * self._first_costs, size > 0
+        # A fit can be exact, so a gap also counts as closed if it is tiny beside a constant's.
+        floors = max(1e-4 * monitor.tol, 1e-16) * self._constant_costs
+        is_open = (size > 0) & (self.costs > floors)
         while monitor.allows_step(limit) and not monitor.is_settled:
             move = self._deflated(direction)
             product, curvature = self._product(self.features, move)
-            is_open = is_open & (curvature > 0) & (size > 1e-24 * floors)
+            # A direction that the heavy columns can undo has only rounding for a curvature.
+            is_real = curvature > 1e-20 * xp.matmul(self.squares, direction * direction)
+            is_open = is_open & is_real & (size > 1e-24 * floors)
             length = xp.where(is_open, size / curvature, 0.0)
             self.slopes = self.slopes + length * move
             self.gradient += length * product

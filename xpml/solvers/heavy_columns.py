@@ -1,12 +1,14 @@
 """The few columns in far larger units than the rest, among too many to square.
 
 A penalty does not hold them, so nearly equal ones, such as two timestamps, make a plateau that no
-scaling of single columns removes. Being few, they can be whitened exactly.
+scaling of single columns removes. Being few, they can be whitened exactly. Without a penalty the
+same goes for the well-filled columns of a sparse matrix, in any units.
 """
 
 from typing import NamedTuple
 
 from xpml.backend import Array, Namespace
+from xpml.backend.matrices import count_filled
 from xpml.data.rows import Rows
 from xpml.moments import Reading
 from xpml.solvers.factored import by_qr, factored, summarise
@@ -14,7 +16,9 @@ from xpml.solvers.row_space import row_basis
 
 #: Of a heavy column's variance to the usual one. Its coefficient is nothing beside theirs.
 HEAVY = 1e6
-_MOST_HEAVY = 64  # Each takes a few vectors as long as θ.
+_WELL_FILLED = 0.02  # The share of rows in which a column is not 0.
+# Each takes a few vectors as long as θ, so the limit falls to the lower one on very many columns.
+_MOST_HEAVY, _MOST_VALUES = (64, 256), 1 << 24
 
 
 class Heavy(NamedTuple):
@@ -35,16 +39,25 @@ def usual_square(xp: Namespace, squares: Array) -> float:
 
 
 def heavy_columns(
-    rows: Rows, squares: Array, l2: float, intercept: bool, ratio: float = HEAVY
+    rows: Rows, squares: Array, l2: float, intercept: bool, with_filled: bool = False
 ) -> Heavy | None:
     """Given each column's sum of squares; `None` if no column stands out."""
     xp, n = rows.xp, rows.n_features
-    heavy = xp.nonzero(squares > ratio * usual_square(xp, squares))[0]
-    if not heavy.shape[0] or rows.turn is not None:
+    if rows.turn is not None:
         return None
-    heaviest = xp.argsort(-xp.take(squares, heavy))[: min(_MOST_HEAVY, heavy.shape[0])]
-    choice = xp.astype(xp.arange(n)[:, None] == xp.take(heavy, heaviest), xp.wide)
     plain = rows.but(y=None, y_shift=None, n_classes=0, shift=None, dtype=xp.wide)
+    priority = xp.where(squares > HEAVY * usual_square(xp, squares), squares, 0.0)
+    if with_filled:
+        shares = plain.sum(lambda block: count_filled(xp, block.X), scratch=plain.row_size)
+        shares = shares / rows.n_rows
+        is_filled = (shares >= _WELL_FILLED) & (squares > 0)
+        priority = xp.where(priority > 0, 1 + priority, xp.where(is_filled, shares, 0.0))
+    heavy = xp.nonzero(priority)[0]
+    if not heavy.shape[0]:
+        return None
+    most = min(max(_MOST_VALUES // n, _MOST_HEAVY[0]), _MOST_HEAVY[1], heavy.shape[0])
+    heaviest = xp.argsort(-xp.take(priority, heavy))[:most]
+    choice = xp.astype(xp.arange(n)[:, None] == xp.take(heavy, heaviest), xp.wide)
     summary = factored(summarise(plain.but(turn=(0 * squares, choice))))
     summary = summary if intercept else summary.about_origin()
     root = by_qr(summary, l2, row_basis(summary, Reading.EXACT))[1]

@@ -8,7 +8,7 @@ from xpml.backend import Array, Namespace, elementwise
 from xpml.data.blocks import Block
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
 from xpml.solvers.coordinates import Coordinates, centred_and_scaled
-from xpml.solvers.heavy_columns import HEAVY, Heavy, heavy_columns, usual_square
+from xpml.solvers.heavy_columns import Heavy, heavy_columns, usual_square
 from xpml.solvers.sampling import Form, Sampler
 
 _TINY = 1e-305
@@ -170,10 +170,9 @@ class Hessians:
         squares = xp.maximum(second - first * mean, 100 * self._damping * second)
         if not self._has_looked_for_heavy:
             self._has_looked_for_heavy, l2 = True, self.objective.l2
-            # Without a penalty nothing bounds a plateau, so the largest are taken in any case.
-            ratio = HEAVY if l2 or rows.n_features <= rows.square_limit else 0.0
+            is_unbounded = not l2 and rows.n_features > rows.square_limit
             largest = xp.max(squares, axis=0)
-            self._heavy = heavy_columns(rows, largest, l2, self.objective.intercept, ratio)
+            self._heavy = heavy_columns(rows, largest, l2, self.objective.intercept, is_unbounded)
         self._note(squares := squares + self.objective.l2)
         unscale = xp.where(squares > _TINY, xp.sqrt(rows.total_weight / squares), 0.0)
         level = xp.sqrt(rows.total_weight / total) * float(self.objective.intercept)

@@ -23,6 +23,8 @@ from xpml.solvers.checks.linear import (
     Verdict,
     check,
     constant_fit,
+    has_far_intercept,
+    offset_verdict,
     proven,
     target_unit,
 )
@@ -76,7 +78,7 @@ def least_squares(objective: LinearObjective) -> tuple[Solution, Verdict, Summar
         if is_wide:
             solution = _in_row_space(attempt, reading)
             if solution.method == _DUAL and rows.dtype == xp.wide:
-                return solution, Verdict(None, False), summary
+                return solution, offset_verdict(rows, solution.theta, rows.y[0, :]), summary
         else:
             solution, summary = _in_feature_space(attempt, reading)
             if isinstance(summary, Moments) and solution.method.startswith(_NORMAL):
@@ -102,7 +104,10 @@ def from_summary(summary: Summary, objective: LinearObjective) -> tuple[Solution
     """The same for rows that are gone, of which the objective has the last batch."""
     rows, xp, n, l2 = objective.rows, objective.rows.xp, objective.rows.n_features, objective.l2
     solution = _solve(summary, l2, objective.intercept, Reading.usual(l2))
-    if solution.method == _NORMAL and rows.dtype == xp.wide:
+    is_near = solution.method == _NORMAL and not has_far_intercept(
+        xp, solution.theta, summary.mean[n:]
+    )
+    if is_near and rows.dtype == xp.wide:
         return solution, Verdict(None, False)
     # A batch may show little of the targets' variance, but the part that X explains is known.
     if isinstance(summary, Moments):
@@ -117,7 +122,7 @@ def from_summary(summary: Summary, objective: LinearObjective) -> tuple[Solution
         if objection:
             solution = solution._replace(theta=_no_worse(rooted, objective, solution.theta))
     verdict = proven(rows, solution.theta, summary.diagonal(), unit)
-    return solution, verdict._replace(objection=objection)
+    return solution, verdict._replace(objection=objection or verdict.objection)
 
 
 def _stand_in(summary: Factored, objective: LinearObjective) -> LinearObjective:

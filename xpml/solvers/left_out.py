@@ -63,9 +63,11 @@ class LeftOut(NamedTuple):
         if is_chance and not _is_multiplied(xp, weights, totals, n):
             return one_by_one
 
+        ends = xp.concat([firsts[1:], xp.full(1, math.inf, dtype=xp.wide)])
+
         def group_of(keys: Array) -> Array:
             nudged = keys + _SAME_KEY / 2 * (1 + xp.abs(keys))
-            return xp.searchsorted(firsts, nudged, side="right") - 1
+            return xp.searchsorted(ends, nudged, side="right")
 
         groups, scale = group_of(keys), total_weight / xp.sum(weights)
         sampled = xp.take(totals, groups)

@@ -34,11 +34,8 @@ def descend(objective: LinearObjective, theta: Array, descent: Descent, monitor:
         require_tame(objective.rows, "softmax")
     if descent.rate is None:
         return decided(objective, theta, _routes(objective, descent, monitor), monitor)
-    # A given rate may wander about a warm start, so its start is the textbook's.
-    zeros = objective.rows.xp.zeros_like(theta)
-    return decided(
-        objective, zeros, [lambda _: _textbook(objective, theta, descent, monitor)], monitor
-    )
+    textbook = partial(_textbook, objective, descent, monitor)
+    return decided(objective, theta, [textbook], monitor)
 
 
 def _routes(objective: LinearObjective, descent: Descent, monitor: Monitor) -> Iterator[Route]:
@@ -56,7 +53,7 @@ def _method(descent: Descent) -> Method:
 
 
 def _textbook(
-    objective: LinearObjective, theta: Array, descent: Descent, monitor: Monitor
+    objective: LinearObjective, descent: Descent, monitor: Monitor, theta: Array
 ) -> Proposal:
     xp, curvature = objective.rows.xp, Curvature(objective, monitor)
     costs, gradient = objective(xp.zeros_like(theta))

@@ -130,7 +130,7 @@ def train_in_batches(
     watch = Watch(descent, worst)
     plateaus = _Plateaus(monitor.tol * (_FIXED_RATE_TOL if descent.rate else 1), reference, n_steps)
     progress = xp.arange(n_steps, dtype=xp.wide) / n_steps
-    order, cost = epochs.order(), worst
+    order, cost, sound, was_undone = epochs.order(), worst, None, False
     while monitor.allows_step() and not monitor.is_settled:
         rates = xp.full(n_steps, rate, dtype=xp.wide)
         if not descent.rate:
@@ -141,8 +141,10 @@ def train_in_batches(
         pending = epochs.run(order, rates)
         order = epochs.order()  # Drawn while a GPU is still at work.
         if descent.rate or float(pending) <= 2 * max(cost, worst):
-            cost = float(pending)
+            cost, sound, was_undone = float(pending), before, False
         else:
+            # An epoch's mean cost can hide that its last steps blew up, which the next ones show.
+            before, was_undone = sound if was_undone and sound is not None else before, True
             for values in epochs.updater.sums:
                 values[...] = 0.0
             epochs.x[...], epochs.updater.steps, rate = before, 0, rate / 4

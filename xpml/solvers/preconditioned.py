@@ -82,7 +82,8 @@ class Preconditioned:
 
         wide = replace(self, objective=replace(objective, rows=rows.but(dtype=xp.wide)))
         if rows.n_features > max(rows.square_limit, MOST_FEATURES_RESCUED):
-            yield replace(wide, method=self.last_resort)._run
+            # A diagonal's forecast is rough, so a result that fails may need only more steps.
+            yield from [replace(wide, method=self.last_resort)._run] * 4
             return
         summary = feature_summary(wide.objective.rows, objective.intercept)
         for reading in readings(objective):
@@ -146,8 +147,9 @@ class Preconditioned:
         """The method on X moved near the origin."""
         objective, monitor = self.objective, self.monitor
         rows, xp = objective.rows, objective.rows.xp
+        asked = monitor.tol
         if self.method is self.last_resort:  # It is quick to be exact.
-            monitor.tol = min(monitor.tol, USUAL_TOL)
+            monitor.tol = min(asked, USUAL_TOL)
         shift, level, centre = None, 0.0, xp.zeros(rows.n_features, dtype=xp.wide)
         if objective.intercept:
             is_dear = rows.dtype == xp.wide and rows.nbytes > xp.cache_bytes
@@ -167,6 +169,7 @@ class Preconditioned:
         curvature = Curvature(moved, monitor, monitor.n_iter + steps, nullity)
         x = curvature.packed(xp.concat([theta[:1, :] + offset(theta), theta[1:, :]]))
         x = self.method.improve(curvature, x, monitor, lambda x: self.describe(original(x)))
+        monitor.tol = asked
         is_suspect = monitor.is_settled and curvature.is_singular and not objective.l2
         if curvature.is_too_hard:
             monitor.is_settled = False  # A singular Hessian forecasts nothing.

@@ -30,6 +30,11 @@ _LARGEST_SINGLE = 3e38
 # 1e-3 of a column. They leave the square of that as a gain.
 _SINGLE_TOL = 1e-6
 EXACT_FIT = 1e-4  # A cost below this share of the targets' variance counts as that much.
+_CERTAIN = 1e-8  # The same for a cross-entropy, which classes far apart take to nothing.
+_CANCELS = (
+    "The fit's terms cancel in more digits than a float has, so its predictions are rough: "
+    "subtract an offset from columns that are far from 0, or drop nearly equal ones."
+)
 _NO_BETTER = (
     "The solver ended with a higher cost than it began with, so the model is its starting point: "
     "use solver='auto', or learning_rate='auto'."
@@ -170,7 +175,8 @@ def check(
             break
     if rows.dtype != xp.wide and (verdict.objection or verdict.needs_float64):
         in_float64 = replace(objective, rows=rows.but(dtype=xp.wide))
-        return check(in_float64, proposal._replace(measured=None), tol, unit)
+        closer = check(in_float64, proposal._replace(measured=None), tol, unit)
+        return Verdict(closer.objection, verdict.needs_float64 or closer.needs_float64)
     return verdict
 
 
@@ -178,12 +184,29 @@ def proven(rows: Rows, theta: Array, columns: Moments, unit: Array | None = None
     """The verdict on least squares from well-conditioned moments, which bound its error."""
     xp, n = rows.xp, rows.n_features
     if rows.dtype == xp.wide:
-        return Verdict(None, False)
+        return offset_verdict(rows, theta, columns.mean[n:], unit)
     mean, squares = columns.mean[:n, None], columns.squares[:, None]
     terms = _squared_single_terms(xp, theta[1:, :], mean, squares, columns.weight)
     unit = target_unit(rows) if unit is None else unit
     is_blurred = _is_blurred(xp, theta[0, :], xp.sum(terms, axis=0), unit)
-    return Verdict(None, bool(xp.any(is_blurred)))
+    if not xp.any(is_blurred):
+        return Verdict(None, False)
+    return offset_verdict(rows, theta, columns.mean[n:], unit)._replace(needs_float64=True)
+
+
+def has_far_intercept(xp: Namespace, theta: Array, level: Array) -> bool:
+    """Whether θ₀ is far beyond the targets' `level`, as it is wherever it cancels too much."""
+    return bool(xp.any(xp.abs(theta[0, :]) > 1e4 * xp.abs(xp.cast(level, xp.wide))))
+
+
+def offset_verdict(rows: Rows, theta: Array, level: Array, unit: Array | None = None) -> Verdict:
+    """Whether a proven θ survives float64, where only its intercept can cancel much."""
+    xp, intercept = rows.xp, theta[0, :]
+    if not has_far_intercept(xp, theta, level):
+        return Verdict(None, False)
+    unit = target_unit(rows) if unit is None else unit
+    is_rough = xp.any((xp.eps(xp.wide) * intercept) ** 2 > _DOUBLE_BLUR**2 * unit)
+    return Verdict(_CANCELS if is_rough else None, True)
 
 
 @elementwise
@@ -208,7 +231,7 @@ def _judged(
     tol = max(tol, 1e4 * eps**2, _SINGLE_TOL * (is_single(rows.X) and not objective.l2))
     centre = xp.concat([xp.zeros(1, dtype=xp.wide), centre])[:, None]
     size = xp.sum(_squared_terms(xp, theta, centre, curvature, curvature[0, :]), axis=0)
-    gain = tol * rows.total_weight * (costs + EXACT_FIT * unit if is_squared else costs)
+    gain = tol * rows.total_weight * (costs + (EXACT_FIT if is_squared else _CERTAIN) * unit)
     excess = _excess(xp, gradient, curvature, curvature[0, :], centre, size, gain, eps, tol)
     worst, blur = xp.scalars(xp.max(excess), xp.max(size / unit))
     is_sharp = xp.eps(xp.float32) ** 2 * blur <= _SINGLE_BLUR**2
@@ -217,10 +240,7 @@ def _judged(
     )
     objection = None
     if not xp.eps(xp.wide) ** 2 * blur <= _DOUBLE_BLUR**2:
-        objection = (
-            "The fit's terms cancel in more digits than a float has, so its predictions are rough: "
-            "subtract an offset from columns that are far from 0, or drop nearly equal ones."
-        )
+        objection = _CANCELS
     elif not worst <= 1:
         j = int(xp.argmax(xp.max(excess, axis=1))) - 1
         name = f"column {j if rows.names is None else rows.names[j]!r}" if j >= 0 else "θ₀"
