@@ -21,6 +21,7 @@ from xpml.solvers.lbfgs import PROOF_SLACK, STALLED_STEPS
 from xpml.solvers.least_squares import MOST_FEATURES_RESCUED, least_squares
 from xpml.solvers.monitor import Monitor
 
+_DEEPER = 1e-10  # On the least curvature: its gradient is 1e-8 of a usual one's, not 1e-3.
 _LOOK_BACK = 4
 
 
@@ -28,9 +29,10 @@ def broad_routes(objective: LinearObjective, monitor: Monitor) -> Iterator[Route
     """For a squared loss on too many columns to square at once."""
     is_rescued = objective.rows.n_features <= MOST_FEATURES_RESCUED and monitor.tol
     limit = min(monitor.max_iter, STALLED_STEPS) if is_rescued else monitor.max_iter
-    for _ in range(2):  # Starting again from the true residuals undoes the drift of the updates.
+    # Starting again from the true residuals undoes any drift, as from going too deep.
+    for is_deep in (True, False, False):
         if monitor.allows_step(limit):
-            yield partial(_conjugate_gradients, objective, monitor, limit)
+            yield partial(_conjugate_gradients, objective, monitor, limit, is_deep)
 
     def directly(_: Array) -> Proposal:
         theta, _, method, _ = least_squares(objective)[0]
@@ -43,17 +45,24 @@ def broad_routes(objective: LinearObjective, monitor: Monitor) -> Iterator[Route
 
 
 def _conjugate_gradients(
-    objective: LinearObjective, monitor: Monitor, limit: float, theta: Array
+    objective: LinearObjective, monitor: Monitor, limit: float, is_deep: bool, theta: Array
 ) -> Proposal:
     search = _Search(objective, theta[1:, :])
-    xp, squares = search.xp, search.squares
+    xp, squares, depth = search.xp, search.squares, 1.0
     if not objective.l2:
+        # Where dummies mark out the rows of a code, its column's other values are a plateau.
+        depth = _DEEPER if is_deep and search.has_huge_column else 1.0
         # Scaled columns would lead to the shortest θ' in their units, not in the user's. So first
         # only huge columns are scaled, and just enough for the others to show beside them.
-        search.run(xp.maximum(squares / HEAVY, usual_square(xp, squares)), monitor, 0.8 * limit)
+        search.run(
+            xp.maximum(squares / HEAVY, usual_square(xp, squares)),
+            monitor,
+            (monitor.n_iter + limit) / 2,
+            1.0,
+        )
         # Solving exactly for well-filled columns would also have moved θ' along the null space.
         search, monitor.is_settled = _Search(objective, search.slopes, with_filled=True), False
-    search.run(search.squares + objective.l2, monitor, limit)
+    search.run(search.squares + objective.l2, monitor, limit, depth)
     return Proposal(search.theta(search.slopes), "conjugate gradients")
 
 
@@ -80,15 +89,23 @@ class _Search:
             rows, self.level = centred_targets(rows)
         else:
             self.mean, self.squares = 0 * self.mean, self.squares + columns.weight * self.mean**2
-        self.slopes = slopes
+        self.slopes, self._centre = slopes, self.mean
         self.gradient, doubled = self._product(rows, self.slopes)
         self._constant_costs = rows.targets().mean(2) * (rows.total_weight / 2)
         #: Slopes on the heavy columns with an orthonormal image, and the normal equations at them.
         self._heavy: Array = None
         self._heavy_images: Array = None
+        self.has_huge_column = bool(
+            xp.max(self.squares) > HEAVY**2 * usual_square(xp, self.squares)
+        )
         if found := heavy_columns(rows, self.squares, self.l2, objective.intercept, with_filled):
+            if objective.intercept and (shift := columns.shift()) is not None:
+                # Whitening magnifies what centring afterwards would leave of an offset.
+                rows, self.features = (part.but(shift=shift) for part in (rows, self.features))
+                self._centre = 0 * self.mean
             heavy, self.squares = found.root, self.squares * found.others(xp)
             self._heavy, self._heavy_images = heavy, self._product(self.features, heavy)[0]
+            self.gradient = self._product(rows, self.slopes)[0]
             for _ in range(2):  # The second time mends what nearly equal columns have cancelled.
                 self.slopes = self.slopes - xp.matmul(heavy, xp.matmul(heavy.T, self.gradient))
                 self.gradient, doubled = self._product(rows, self.slopes)
@@ -105,20 +122,20 @@ class _Search:
     def _product(self, rows: Rows, slopes: Array) -> tuple[Array, Array]:
         """The penalised normal equations at these slopes, and twice the cost; on centred X."""
         xp = self.xp
-        terms = partial(_normal_product, xp, slopes, xp.matmul(self.mean, slopes))
+        terms = partial(_normal_product, xp, slopes, xp.matmul(self._centre, slopes))
         product, total, squares = rows.sum(terms, scratch=3 * slopes.shape[1], at_least=256)
-        product += self.l2 * slopes - self.mean[:, None] * total
+        product += self.l2 * slopes - self._centre[:, None] * total
         return product, squares + self.l2 * _dots(xp, slopes, slopes)
 
     def theta(self, slopes: Array) -> Array:
         """With the intercepts that go with these slopes."""
         return self.xp.concat([self.level - self.xp.matmul(self.mean[None, :], slopes), slopes])
 
-    def run(self, scale: Array, monitor: Monitor, limit: float) -> None:
+    def run(self, scale: Array, monitor: Monitor, limit: float, depth: float) -> None:
         """Step with the preconditioner 1 / scale, until the gains show that little is left."""
         xp = self.xp
         unscale = xp.where(self.squares > 0, 1 / scale, 0.0)[:, None]
-        varies, least = xp.sign(unscale), least_curvature(xp, self.squares, self.l2)
+        varies, least = xp.sign(unscale), depth * least_curvature(xp, self.squares, self.l2)
         direction = -unscale * self.gradient
         size, history = -_dots(xp, self.gradient, direction), [self.costs]
         # A fit can be exact, so a gap also counts as closed if it is tiny beside a constant's.
