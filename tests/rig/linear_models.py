@@ -34,6 +34,8 @@ def _assert_unbeaten(case, model, problem, rivals):
     costs, constant = problem.costs(theta), problem.costs(problem.constant())
     least = np.min([costs, *map(problem.costs, rivals)], axis=0)
     share, floor = case.xp.by_width(1e-6, 1e-5), case.xp.by_width(1e-10, 1e-7)
+    if getattr(model, "method_", "").endswith(("conjugate gradients", "diagonal Hessian")):
+        share = 1e-4  # The 10,000 `tol` that the manual says these prove.
     if model.solver in ("sgd", "adam"):  # Their default `tol` is 1e-3, of all the costs together.
         costs, least, constant, share, floor = costs.sum(), least.sum(), constant.sum(), 1e-2, 1e-7
     if case.xp.width == np.float32 and not model.l2 and problem.has_only_rounding_in_a_direction():

@@ -91,9 +91,9 @@ def test_conjugate_gradients_that_stall_are_finished_directly(monkeypatch):
     monkeypatch.setattr("xpml.solvers.conjugate.STALLED_STEPS", 3)
     X, y = datasets.regression(200, 30)
     with as_if("too broad to square"):
-        model = xpml.LinearRegression().fit(scipy.sparse.csr_array(X), y)
+        model = xpml.LinearRegression(1).fit(scipy.sparse.csr_array(X), y)
     assert model.method_.startswith("normal equations")
-    assert_near(theta_of(model), ridge(X, y), 1e-12)
+    assert_near(theta_of(model), ridge(X, y, 1), 1e-12)
 
 
 @pytest.mark.parametrize(

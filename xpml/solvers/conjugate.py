@@ -22,6 +22,9 @@ from xpml.solvers.least_squares import MOST_FEATURES_RESCUED, least_squares
 from xpml.solvers.monitor import Monitor
 
 _DEEPER = 1e-10  # On the least curvature: its gradient is 1e-8 of a usual one's, not 1e-3.
+_FLAT = (
+    1e-12  # Of a direction's curvature, what may be left by a blurred whitening of heavy columns.
+)
 _LOOK_BACK = 4
 
 
@@ -30,9 +33,9 @@ def broad_routes(objective: LinearObjective, monitor: Monitor) -> Iterator[Route
     is_rescued = objective.rows.n_features <= MOST_FEATURES_RESCUED and monitor.tol
     limit = min(monitor.max_iter, STALLED_STEPS) if is_rescued else monitor.max_iter
     # Starting again from the true residuals undoes any drift, as from going too deep.
-    for is_deep in (True, False, False):
+    for is_deep, with_filled in ((True, True), (False, True), (False, False)):
         if monitor.allows_step(limit):
-            yield partial(_conjugate_gradients, objective, monitor, limit, is_deep)
+            yield partial(_conjugate_gradients, objective, monitor, limit, is_deep, with_filled)
 
     def directly(_: Array) -> Proposal:
         theta, _, method, _ = least_squares(objective)[0]
@@ -45,7 +48,12 @@ def broad_routes(objective: LinearObjective, monitor: Monitor) -> Iterator[Route
 
 
 def _conjugate_gradients(
-    objective: LinearObjective, monitor: Monitor, limit: float, is_deep: bool, theta: Array
+    objective: LinearObjective,
+    monitor: Monitor,
+    limit: float,
+    is_deep: bool,
+    with_filled: bool,
+    theta: Array,
 ) -> Proposal:
     search = _Search(objective, theta[1:, :])
     xp, squares, depth = search.xp, search.squares, 1.0
@@ -61,7 +69,7 @@ def _conjugate_gradients(
             1.0,
         )
         # Solving exactly for well-filled columns would also have moved θ' along the null space.
-        search, monitor.is_settled = _Search(objective, search.slopes, with_filled=True), False
+        search, monitor.is_settled = _Search(objective, search.slopes, with_filled), False
     search.run(search.squares + objective.l2, monitor, limit, depth)
     return Proposal(search.theta(search.slopes), "conjugate gradients")
 
@@ -145,7 +153,7 @@ class _Search:
             move = self._deflated(direction)
             product, curvature = self._product(self.features, move)
             # A direction that the heavy columns can undo has only rounding for a curvature.
-            is_real = curvature > 1e-20 * xp.matmul(self.squares, direction * direction)
+            is_real = curvature > depth * _FLAT * xp.matmul(self.squares, direction * direction)
             is_open = is_open & is_real & (size > 1e-24 * floors)
             length = xp.where(is_open, size / curvature, 0.0)
             self.slopes = self.slopes + length * move
