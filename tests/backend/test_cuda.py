@@ -1,18 +1,25 @@
 """Mixing the host and a GPU."""
 
+import copy
 import gc
 import pickle
+import traceback
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
+import scipy.sparse
 
 import xpml
 from tests.backends import Backend, assert_close, assert_near
 from tests.estimators import SUBJECTS, every_estimator, fitted_arrays
 from xpml.backend import named_namespace
+from xpml.data.tables import read_table
 
 pytestmark = pytest.mark.gpu
 gpu = Backend("cupy", "float64")
+# Thousands of small, bold steps are chaotic, so that no two devices would agree.
+CALM = {"solver": "sgd", "learning_rate": 0.01, "batch_size": 4000}
 
 
 @pytest.mark.parametrize(
@@ -73,9 +80,19 @@ def small_gpu():
 def test_data_larger_than_the_gpu_is_streamed(subject, small_gpu, order):
     X, y = subject.data(20_000, 200)
     X, y = np.asarray(np.tile(X, (20, 1)), order=order), np.tile(y, 20)
-    model = subject(backend="cupy").fit(X, y)
+    settings = CALM if subject.estimator is xpml.MLPClassifier else {}
+    model = subject(backend="cupy", **settings).fit(X, y)
     assert X.nbytes > 2 * (256 << 20)
-    assert_near(subject.answer(model, X), subject.outcome(X, y), 1e-5)
+    assert_near(subject.answer(model, X), subject.outcome(X, y, **settings), 1e-5)
+
+
+def test_the_streamed_network_does_not_amplify_rounding():
+    subject = SUBJECTS["network-classifier"]
+    X, y = subject.data(20_000, 200)
+    X, y = np.tile(X, (20, 1)), np.tile(y, 20)
+    answer = subject.outcome(X, y, **CALM)
+    assert np.mean(answer.argmax(axis=1) == y) > 0.5  # Of three classes.
+    assert_near(subject.outcome(np.nextafter(X, 256), y, **CALM), answer, 1e-10)
 
 
 def test_running_out_of_memory_says_what_to_do_and_harms_nothing(small_gpu):
@@ -86,3 +103,138 @@ def test_running_out_of_memory_says_what_to_do_and_harms_nothing(small_gpu):
         model.set_params(hidden_layer_sizes=(4000, 4000)).fit(X, y)
     assert_close(model.predict(X), before)
     assert xpml.LinearRegression(backend="cupy").fit(X, y).score(X, y) > 0.5
+
+
+def test_a_graph_takes_memory_that_the_default_pool_has_cached(small_gpu):
+    import cupy
+
+    pool, step = cupy.get_default_memory_pool(), named_namespace("cupy").replay(lambda x: x + x)
+    x = cupy.ones(1 << 20)
+    cupy.empty(200 << 20, cupy.uint8)
+    total, used = pool.total_bytes(), pool.used_bytes()
+    for _ in range(3):
+        assert float(step(x).sum()) == 2 * x.size
+    assert pool.total_bytes() == total
+    # The workspace, a copy of x, and the results of the first run and of the recording.
+    assert pool.used_bytes() - used >= (32 << 20) + 3 * x.nbytes
+
+
+def test_a_graph_keeps_its_temporaries_under_pressure(small_gpu):
+    import cupy
+
+    temporaries = []
+
+    def step(x):
+        temporaries.append((doubled := x + x).data.ptr)
+        return doubled.sum()
+
+    step, x = named_namespace("cupy").replay(step), cupy.ones(1 << 20)
+    step(x), step(x)
+    with pytest.raises(MemoryError):
+        step._pool.malloc(1 << 46)  # A pool that runs out gives up its idle blocks.
+    others = [cupy.full(x.size, 7.0) for _ in range(16)]
+    assert temporaries[-1] not in [other.data.ptr for other in others]
+    assert float(step(x)) == 2 * x.size
+    assert all((other == 7).all() for other in others)
+
+
+@pytest.mark.parametrize(
+    "model", [xpml.MLPRegressor(4), xpml.LinearRegression(solver="sgd")], ids=repr
+)
+def test_training_frees_its_memory_without_the_collector(model):
+    import cupy
+
+    X, y = map(gpu, SUBJECTS["linear"].data(2000))
+    model, used = copy.copy(model).set_params(batch_size=50), []
+    gc.collect()
+    gc.disable()
+    try:
+        for _ in range(4):
+            model.partial_fit(X, y)
+            used.append(cupy.get_default_memory_pool().used_bytes())
+        gc.collect()
+    finally:
+        gc.enable()
+    assert used[-2] == used[-1] == cupy.get_default_memory_pool().used_bytes()
+
+
+def test_sparse_extremes_keep_every_digit():
+    from cupyx.scipy.sparse import csr_matrix
+
+    X = np.random.default_rng(0).uniform(0, 60, (50, 6)) + np.array([1.8e9, -1.8e9, -30] * 2)
+    X[::2, 3:] = 0
+    for dense in (X, X.astype(np.float32), 0 * X):
+        stored = read_table(csr_matrix(scipy.sparse.csr_matrix(dense)), sparse=True).values
+        low, high = stored.extremes()
+        assert_close(low, dense.min(axis=0))
+        assert_close(high, dense.max(axis=0))
+
+
+@pytest.fixture
+def strays(monkeypatch):
+    """Where xpml allocates without having made its arrays' device the current one."""
+    import cupy
+
+    xp, entered, found = named_namespace("cupy"), [], set()
+    active, allocate = xp.active, cupy.cuda.get_allocator()
+
+    @contextmanager
+    def watched():
+        with active():
+            entered.append(1)
+            try:
+                yield
+            finally:
+                entered.pop()
+
+    def allocator(size):
+        if not entered:
+            ours = [
+                at for at in traceback.extract_stack() if at.filename.startswith(xpml.__path__[0])
+            ]
+            found.update(f"{at.filename}:{at.lineno}" for at in ours[-1:])
+        return allocate(size)
+
+    monkeypatch.setattr(xp, "active", watched)
+    with cupy.cuda.using_allocator(allocator):
+        yield found
+
+
+@every_estimator
+def test_kernels_run_on_the_device_of_the_data(subject, strays):
+    import pandas as pd
+    from cupyx.scipy.sparse import csr_matrix
+
+    X, y = subject.data()
+    frame, weight, model = (
+        pd.DataFrame(X, columns=list("abcd")),
+        gpu(1 - np.arange(len(X)) % 2 / 2),
+        subject(backend="cupy"),
+    )
+    for rows in [frame, gpu(X)] + [csr_matrix(scipy.sparse.csr_matrix(X))] * model._takes_sparse:
+        subject.answer(model.fit(rows, gpu(y), sample_weight=weight), rows)
+        if hasattr(model, "score"):
+            model.score(rows, gpu(y), sample_weight=weight)
+        if hasattr(model, "partial_fit") and "solver" not in subject.settings:
+            model.partial_fit(rows, gpu(y), sample_weight=weight)
+    assert not strays
+
+
+def test_the_recommenders_kernels_run_on_the_device_of_the_data(strays):
+    import pandas as pd
+
+    pairs = np.argwhere(np.ones((6, 5)))
+    stars = gpu(1.0 + np.arange(30) % 4)
+    for rows in (gpu(pairs), pd.DataFrame(pairs, columns=["user", "item"])):
+        model = xpml.CollaborativeFilter(2, max_iter=2, tol=0, backend="cupy").fit(rows, stars)
+        model.score(rows, stars, sample_weight=stars)
+        model.recommend(0), model.fold_in(rows, stars)
+        assert gpu.holds(model.user_factors_[:1])
+        assert gpu.holds(model.item_biases_[:1])
+    xpml.ratings_from_matrix(stars.reshape(6, 5), gpu(np.ones((6, 5))))
+    assert not strays
+
+
+def test_parameters_are_checked_on_their_own_device(strays):
+    xpml.objectives.network([gpu([[0.0, 0.0]]), gpu([[0.0, 0.0]])], gpu([[1.0]]), gpu([[1.0]]))
+    assert not strays

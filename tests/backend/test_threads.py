@@ -9,9 +9,11 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
-from threadpoolctl import threadpool_limits
+from threadpoolctl import LibController, threadpool_limits
 
 import xpml
 from tests import datasets
@@ -142,3 +144,45 @@ def test_a_child_forked_in_mid_fit_gets_the_users_settings_and_a_working_pool():
     child.join()
     assert count == {3}
     assert (coef == want).all()
+
+
+@pytest.mark.parametrize(
+    ("settings", "count"),
+    [
+        ({}, 8),
+        ({"VECLIB_MAXIMUM_THREADS": "2"}, 2),
+        ({"OMP_NUM_THREADS": "3,1", "OPENBLAS_NUM_THREADS": "5"}, 3),
+        ({"OMP_NUM_THREADS": "many", "OPENBLAS_NUM_THREADS": "0"}, 8),
+    ],
+)
+def test_the_environment_limits_a_blas_that_cannot_be_asked(settings, count):
+    with (
+        patch.dict(os.environ, settings, clear=True),
+        patch("os.cpu_count", lambda: 8),
+        patch.object(threads, "blas_libraries", list),
+    ):
+        assert threads.thread_count() == count
+
+
+@pytest.mark.parametrize("scope", [SimpleNamespace, threading.local], ids=["process", "thread"])
+def test_an_openmp_limit_reaches_the_workers_and_is_restored(scope):
+    limit = scope()
+
+    class OpenMP(LibController):
+        user_api, internal_api, threading_layer = "blas", "openblas", "openmp"
+
+        def get_num_threads(self):
+            return getattr(limit, "count", 5)
+
+        def set_num_threads(self, count):
+            limit.count = count
+
+        def get_version(self):
+            return None
+
+    blas = object.__new__(OpenMP)  # There is no library to load.
+    threads._pool.cache_clear()
+    with patch.object(threads, "blas_libraries", lambda: [blas]), threads.one_blas_thread():
+        seen = set(threads.in_order(lambda _: blas.num_threads, range(9), 9))
+    threads._pool.cache_clear()
+    assert (seen, blas.num_threads) == ({1}, 5)

@@ -4,7 +4,7 @@ import importlib.util
 import threading
 import weakref
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import cupy
@@ -67,16 +67,37 @@ def _recorder() -> _Recorder:
     return by_device[device]
 
 
+def _keeping_pool() -> Any:
+    """A pool that borrows from the usual allocator, and returns nothing for as long as it lives.
+
+    A graph goes on using its temporaries' addresses, which no one else may get. A plain pool would
+    free them under pressure, and could not use what the default pool has cached.
+    """
+    allocate, stream, kept = cupy.cuda.get_allocator(), cupy.cuda.get_current_stream(), []
+
+    def borrow(size: int) -> Any:
+        with stream:  # Cached blocks belong to a stream, and the graphs are launched on this one.
+            kept.append(allocate(size))
+        # Only `kept` owns it, as a pool that dies does not let go of all its blocks.
+        return cupy.cuda.MemoryPointer(
+            cupy.cuda.UnownedMemory(kept[-1].ptr, size, None, kept[-1].device_id), 0
+        )
+
+    return cupy.cuda.MemoryPool(borrow)
+
+
 class Replay:
     """Records `step` when arrays of some shape come a second time, and replays it from then on."""
 
     def __init__(self, step: Callable[..., Array]) -> None:
         self._step = step
-        # A pool of its own keeps the graphs' temporaries from being lent to anyone else.
-        self._pool = cupy.cuda.MemoryPool()
-        self._workspace = cupy.empty(_WORKSPACE_BYTES, cupy.uint8)
+        self._pool = _keeping_pool()
         self._seen: set[tuple[Any, ...]] = set()
         self._graphs: dict[tuple[Any, ...], tuple[Any, list[Array], Array]] = {}
+
+    @cached_property
+    def _workspace(self) -> Array:
+        return cupy.empty(_WORKSPACE_BYTES, cupy.uint8)
 
     def __call__(self, *arrays: Array) -> Array:
         shapes = tuple(array.shape for array in arrays)

@@ -217,7 +217,7 @@ class Namespace:
         """The lower L with A = LLᵀ, or `None` if A is not positive definite."""
         try:
             L = self.linalg.cholesky(A)
-        except (np.linalg.LinAlgError, RuntimeError):  # The standard names no exception.
+        except self._bad_matrix_error():
             return None
         return L if self.all_finite(self.linalg.diagonal(L)) else None
 
@@ -225,8 +225,12 @@ class Namespace:
         """A⁻¹B for a matrix B. For a singular A it is `None` or nonsense, so check it."""
         try:
             return self.linalg.solve(A, B)
-        except (np.linalg.LinAlgError, RuntimeError):
+        except self._bad_matrix_error():
             return None
+
+    def _bad_matrix_error(self) -> type[Exception]:
+        """The standard names none. Any wider class would hide the failures of a device."""
+        return getattr(self.linalg, "LinAlgError", np.linalg.LinAlgError)
 
     def invert_triangle(self, L: Array) -> Array:
         """The inverse of a lower triangular matrix."""

@@ -175,10 +175,22 @@ class SparseMatrix:
         """The least and the greatest value of each column of stored rows."""
         xp = self.xp
         low = xp.astype(xp.where(self._is_full(), xp.inf, 0.0), self.dtype)
-        high = -low
-        xp.minimum.at(low, self.columns, self.values)
-        xp.maximum.at(high, self.columns, self.values)
-        return low, high
+        return self._lowered(low, self.values), -self._lowered(low, -self.values)
+
+    def _lowered(self, start: Array, values: Array) -> Array:
+        """For each column, the least of `start` and these values of its stored entries."""
+        xp = self.xp
+        if not xp.on_gpu or self.dtype != xp.float64:
+            xp.minimum.at(least := start.copy(), self.columns, values)
+            return least
+        # CuPy's `minimum.at` rounds float64 to float32, so it gets integers in the same order.
+        sign = xp.uint64(1 << 63)
+        least, keys = (
+            xp.where(xp.signbit(x), ~x.view(xp.uint64), x.view(xp.uint64) | sign)
+            for x in (start, values)
+        )
+        xp.minimum.at(least, self.columns, keys)
+        return xp.where(least < sign, ~least, least ^ sign).view(xp.float64)
 
     def by_column(self, summarise: Callable[[Array], list[Array]]) -> list[Array]:
         """Summaries of each dense column of a few stored rows. Empty columns are done as one."""

@@ -18,6 +18,7 @@ from threadpoolctl import ThreadpoolController
 
 from xpml.backend.namespace import Item, Result
 
+_LIMIT_VARIABLES = "VECLIB_MAXIMUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"
 _lock = threading.Lock()
 _holders: set[int] = set()
 _borrowed: dict[Any, int] = {}  # The user's thread count of each library that we are holding.
@@ -30,15 +31,26 @@ def blas_libraries() -> list[Any]:
     return ThreadpoolController().select(user_api="blas").lib_controllers
 
 
+@cache
 def _limit_is_per_thread(library: Any) -> bool:
-    return library.internal_api == "mkl" or getattr(library, "threading_layer", "") == "openmp"
+    if getattr(library, "threading_layer", "") == "openmp":
+        # It depends on the runtime: Visual C++'s OpenMP has one limit for the whole process.
+        return library.info(debugging_info=True)["thread_limit_scope"] != "process"
+    return library.internal_api == "mkl"
 
 
 def thread_count() -> int:
     """The number of threads that the user's BLAS settings allow."""
     with _lock:
         counts = [_borrowed.get(library) or library.num_threads for library in blas_libraries()]
-    return min(counts, default=os.cpu_count() or 1)
+    return min(counts) if counts else _count_in_environment()
+
+
+def _count_in_environment() -> int:
+    """For a BLAS that threadpoolctl cannot see, like Apple's Accelerate. joblib sets these."""
+    values = (os.environ.get(name, "").partition(",")[0].strip() for name in _LIMIT_VARIABLES)
+    limits = [int(value) for value in values if value.isdecimal() and int(value)]
+    return min([os.cpu_count() or 1, *limits])
 
 
 def one_blas_thread() -> AbstractContextManager[None]:
@@ -91,8 +103,9 @@ def _set_shared(library: Any, count: int) -> None:
 
 def _start_worker() -> None:
     _worker.in_pool = True
-    for library in filter(_limit_is_per_thread, blas_libraries()):
-        library.set_num_threads(1)
+    with _lock:  # Finding a limit's scope changes the limit for a moment.
+        for library in filter(_limit_is_per_thread, blas_libraries()):
+            library.set_num_threads(1)
 
 
 @cache

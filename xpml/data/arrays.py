@@ -140,8 +140,9 @@ def require_finite(values: Array, name: str, names: Names = None, first_row: int
     """Raise an error that locates the first NaN or infinity, if there is one."""
     xp = namespace_of(values)
     stored = values.values if isinstance(values, SparseMatrix) else values
-    if not is_float(stored) or xp.all_finite(stored):
-        return
+    with xp.active():
+        if not is_float(stored) or xp.all_finite(stored):
+            return
     on_host = np.atleast_1d(xp.to_host(stored))
     index = np.argwhere(~np.isfinite(on_host))[0].tolist()
     value = on_host[*index]

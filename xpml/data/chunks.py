@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from xpml.backend import HOST, Array, move, namespace_of
+from xpml.data import cluster
 from xpml.data.blocks import merged
 
 _FAN_IN = 8
@@ -35,7 +36,10 @@ def example(X: Array) -> Array:
 
 def zero_row(X: Array | None) -> Array:
     """A chunk like X's, with one row of zeros."""
-    return None if X is None else np.zeros_like(example(X), shape=(1, *X.shape[1:]))
+    if X is None:
+        return None
+    with namespace_of(example(X)).active():
+        return np.zeros_like(example(X), shape=(1, *X.shape[1:]))
 
 
 def by_rows(X: Array) -> Array:
@@ -49,7 +53,10 @@ def by_rows(X: Array) -> Array:
 
 def measured(X: Array) -> Array:
     """X with the size of every chunk known, which may take a pass."""
-    return X.copy().compute_chunk_sizes() if math.isnan(X.size) else X
+    if not math.isnan(X.size):
+        return X
+    cluster.allow_cupy(X)
+    return X.copy().compute_chunk_sizes()
 
 
 def cut_like(values: Array, X: Array) -> Array:
@@ -64,15 +71,9 @@ def cut_like(values: Array, X: Array) -> Array:
 
 def kept_on_workers(X: Array) -> Array:
     """X held by a cluster between passes, if there is one and X takes under half its memory."""
-    from dask.base import get_scheduler
-
-    client: Any = getattr(get_scheduler(collections=[X]), "__self__", None)
-    if not hasattr(client, "scheduler_info"):
+    if (client := cluster.client_of(X)) is None:
         return X  # Any other scheduler would keep it in this process, which is collecting it.
-    limits = [
-        worker["memory_limit"] or math.inf for worker in client.scheduler_info()["workers"].values()
-    ]
-    if X.nbytes > min(limits, default=0) * len(client.nthreads()) / 2:
+    if X.nbytes > cluster.memory(client, namespace_of(example(X))) / 2:
         return X
     # A chunk that came through a socket is unaligned, and every pass would have to copy it.
     return mapped(_aligned, X, like=zero_row(X)).persist()
@@ -84,8 +85,8 @@ def _aligned(_: int, chunk: Array) -> Array:
 
 def is_on_workers(X: Array) -> bool:
     """Whether a cluster holds X's chunks, instead of computing them for each pass."""
-    cluster = sys.modules.get("distributed")
-    return cluster is not None and len(cluster.futures_of(X)) == X.npartitions == len(X.dask)
+    module = sys.modules.get("distributed")
+    return module is not None and len(module.futures_of(X)) == X.npartitions == len(X.dask)
 
 
 def each(function: Callable[..., Any], *arrays: Array) -> list[Any]:
@@ -158,6 +159,7 @@ def _layer(
 ) -> tuple[str, dict[Any, Any]]:
     import cloudpickle
 
+    cluster.allow_cupy(arrays[0])
     name = f"xpml-{uuid.uuid4().hex}"
     frozen = cloudpickle.dumps(job)
     # A large job goes to each worker once. A small one is sooner there if it rides with the tasks.

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from xpml.backend import Array, is_array, namespace_of
+from xpml.backend import HOST, Array, is_array, namespace_of
 from xpml.backend.sparse import SparseMatrix
 from xpml.data import chunks
 from xpml.data.arrays import Names, Table, as_numbers, require_matrix
@@ -51,12 +51,13 @@ def _read_sparse(X: Any, name: str) -> SparseMatrix:
     require_matrix(X, name)
     if not hasattr(X, "tocsr"):
         raise TypeError(f"{name} is a sparse {type(X).__name__}: pass SciPy's or CuPy's CSR.")
-    rows = X.tocsr()
-    if not rows.has_canonical_format:
-        rows = rows.copy() if rows is X else rows
-        rows.sum_duplicates()
+    stored = getattr(X, "data", None)  # Not an array in SciPy's dictionary format.
+    with (xp := namespace_of(stored) if is_array(stored) else HOST).active():
+        rows = X.tocsr()
+        if not rows.has_canonical_format:
+            rows = rows.copy() if rows is X else rows
+            rows.sum_duplicates()
     values = as_numbers(rows.data[: rows.nnz], name)
-    xp = namespace_of(values)
     return SparseMatrix(xp, values, rows.indices[: rows.nnz], rows.indptr, X.shape[1])
 
 

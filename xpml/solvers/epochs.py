@@ -5,6 +5,8 @@ GPU replays as a graph, and nothing is read back from the device until an epoch 
 """
 
 import math
+import weakref
+from functools import partial
 from typing import Any
 
 from xpml.backend import Array, move
@@ -67,7 +69,8 @@ class Epochs:
         batches = min(max(_GATHER_BYTES // batch_bytes, 1), _MOST_GATHERED_BATCHES)
         self._gather = batches * self.batch_size
         self._masks = self._mask_bank(dropout) if dropout else []
-        self._replayed = xp.replay(self._steps)
+        # A bound method would make a cycle, which holds the arrays until the collector runs.
+        self._replayed = xp.replay(partial(Epochs._steps, weakref.proxy(self)))
 
     @property
     def evenness(self) -> float:
