@@ -23,6 +23,23 @@ def library(setting: Setting) -> Any:
     return cupy
 
 
+class _HostGenerator:
+    """NumPy's random numbers, as another library's arrays."""
+
+    def __init__(self, xp: Any, seed: int) -> None:
+        self._xp, self._rng = xp, np.random.default_rng(seed)
+
+    def __getattr__(self, name: str) -> Any:
+        draw = getattr(self._rng, name)
+        return lambda *size, **options: self._xp.asarray(draw(*size, **options))
+
+
+def generator(setting: Setting, seed: int) -> Any:
+    """Tiny runs draw on the host, because CuPy on the CPU has no random numbers."""
+    xp = library(setting)
+    return _HostGenerator(xp, seed) if setting.tiny else xp.random.default_rng(seed)
+
+
 def to_host(array: Any) -> np.ndarray:
     if hasattr(array, "cpu"):
         return array.cpu().numpy()
@@ -47,7 +64,7 @@ class Shape:
     @lru_cache(1)  # noqa: B019  Jobs on one shape follow each other, and share its data.
     def features(self, setting: Setting) -> Any:
         xp, m = library(setting), setting.rows(self.m)
-        rng = xp.random.default_rng(0)
+        rng = generator(setting, 0)
         X = rng.standard_normal((m, self.n), dtype=self.dtype)
         factors = rng.standard_normal((m, 5), dtype=self.dtype)
         X += factors @ (rng.standard_normal((5, self.n), dtype=self.dtype) / 2)
@@ -56,12 +73,12 @@ class Shape:
 
     def regression(self, setting: Setting) -> tuple[Any, Any]:
         X = self.features(setting)
-        rng = library(setting).random.default_rng(1)
+        rng = generator(setting, 1)
         return X, _signal(X, rng, 1)[:, 0] + rng.standard_normal(len(X), dtype=self.dtype)
 
     def classification(self, setting: Setting, classes: int = 2) -> tuple[Any, Any]:
         X, xp = self.features(setting), library(setting)
-        rng = xp.random.default_rng(1)
+        rng = generator(setting, 1)
         noise = -xp.log(-xp.log(rng.random((len(X), classes))))
         labels = (_signal(X, rng, classes) + noise).argmax(axis=1)
         labels[:classes] = xp.arange(classes)

@@ -19,8 +19,11 @@ class Setting:
     quick: bool = False
     on_gpu: bool = False
     alone: bool = False
+    tiny: bool = False  # Only to see that the jobs run.
 
     def rows(self, full: int) -> int:
+        if self.tiny:
+            return min(full, 2000)
         return full // 10 if self.quick and full >= 20_000 else full
 
 
@@ -146,9 +149,9 @@ def timed(run: Run, setting: Setting) -> tuple[float, Any]:
 def best_time(run: Run, setting: Setting, best: float = math.inf) -> float:
     """The shortest of as many runs as fit the budget. `best` is the time of an earlier one."""
     gc.collect()
-    time.sleep(0.1)  # Another library's idle threads spin for a while.
+    time.sleep(0.1 * (not setting.tiny))  # Another library's idle threads spin for a while.
     spent, count = best if 3 < best < math.inf else 0.0, 0
-    budget = 0.2 if setting.quick else 1.0
+    budget = 1e-9 if setting.tiny else 0.2 if setting.quick else 1.0
     # Runs of a few milliseconds have settled well before that.
     while spent < budget and (count < 8 or spent < 0.15):
         seconds, _ = timed(run, setting)

@@ -16,7 +16,6 @@ _COLUMNS = [
     "Extra memory",
     "Others",
 ]
-HEADER = f"| {' | '.join(_COLUMNS)} |\n{'| --- ' * len(_COLUMNS)}|"
 
 
 def duration(seconds: float | None) -> str:
@@ -34,6 +33,10 @@ def table_row(outcome: Outcome, with_floor: bool) -> str:
 
 def as_row(cells: Iterable[str]) -> str:
     return f"| {' | '.join(cells)} |"
+
+
+def as_header(columns: list[str] = _COLUMNS) -> str:
+    return f"{as_row(columns)}\n{as_row('---' for _ in columns)}"
 
 
 def cells_of(outcome: Outcome, with_floor: bool) -> dict[str, str]:

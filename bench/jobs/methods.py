@@ -158,7 +158,7 @@ _MAIN = {
     "scaler": ["transform"],
     "Gaussian": ["score_samples"],
 }
-_EVERY = _MAIN | {
+EVERY_METHOD = _MAIN | {
     "linear": ["predict", "score"],
     "logistic": ["predict", "predict_proba", "predict_log_proba", "decision_function", "score"],
     "network": ["predict", "predict_proba"],
@@ -177,7 +177,7 @@ _PLAN = [
         {"linear": ["predict"], "logistic": ["predict"]},
     ),
     ("Other methods", Case(data.TINY), _MAIN | _SCALER_FIT),
-    ("Other methods", Case(data.MIDDLING, classes=10), _EVERY),
+    ("Other methods", Case(data.MIDDLING, classes=10), EVERY_METHOD),
     (
         "Other methods",
         Case(Shape(500_000, 10), classes=10, is_frame=True),

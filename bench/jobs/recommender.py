@@ -15,6 +15,7 @@ from bench.peers import load
 _FACTORS, _L2 = 32, 20.0
 _SWEEPS = [2, 3, 4, 5, 6, 8, 10, 13, 16, 20]
 _SIZES = {
+    0.1: (2000, 1000),
     1: (6000, 3700),
     2: (14_000, 8500),
     5.5: (38_000, 10_000),
@@ -24,10 +25,10 @@ _SIZES = {
 
 
 @lru_cache(1)
-def _ratings(millions: float, setting: Setting) -> tuple[Any, Any, Any, Any]:
+def ratings(millions: float, setting: Setting) -> tuple[Any, Any, Any, Any]:
     """Stars from eight tastes of falling weight, with long-tailed users and items; 2% held out."""
     xp, (users, items) = data.library(setting), _SIZES[millions]
-    rng, count = xp.random.default_rng(0), setting.rows(int(millions * 1e6))
+    rng, count = data.generator(setting, 0), setting.rows(int(millions * 1e6))
     who, what = ((n * rng.random(int(1.25 * count)) ** 2).astype(int) for n in (users, items))
     keys = xp.unique(who * items + what)
     keys = keys[xp.argsort(rng.random(len(keys)))][: int(1.02 * count)]
@@ -79,7 +80,7 @@ def _ours(pairs: Any, stars: Any, **settings: Any) -> Callable[[Any], Any]:
 
 
 def _fit(millions: float, with_peers: bool, setting: Setting) -> Race:
-    pairs, stars, *held_out = _ratings(millions, setting)
+    pairs, stars, *held_out = ratings(millions, setting)
     settings = {"max_iter": 10, "tol": 0} if not with_peers else {"l2": _L2}
     ours, rmse = partial(_ours, pairs, stars, **settings), partial(_rmse, *held_out)
     if not with_peers:
@@ -104,7 +105,7 @@ def _movielens(setting: Setting) -> Race | str:
 
 
 def _serve(method: str, kind: type, setting: Setting) -> Race:
-    pairs, stars, _, _ = _ratings(1, setting)
+    pairs, stars, _, _ = ratings(1, setting)
     pairs = pairs.astype(kind)
     model = xpml.CollaborativeFilter(_FACTORS, max_iter=2, tol=0).fit(pairs, stars)
     newcomer = np.column_stack([np.full(20, -1).astype(kind), np.unique(pairs[:100, 1])[:20]])
