@@ -6,6 +6,7 @@ import subprocess
 import tempfile
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import nox
 
@@ -15,6 +16,19 @@ nox.options.reuse_venv = "yes"
 
 PYTHONS = ["3.11", "3.12", "3.13"]
 PROJECT = nox.project.load_toml("pyproject.toml")
+CUPY_ON_CPU = "../shared/cupy_on_cpu/run"
+CUDA_FILES = "xpml/backend/cuda.py,xpml/backend/graphs.py,xpml/backend/uploads.py"
+# With every line of those files and every estimator, in a time that suits each commit.
+GPU_SLICE = [
+    "tests/backend",
+    "tests/base/test_estimator.py",
+    "tests/models/test_collaborative_filter.py",
+    "tests/models/test_feature_preparation.py",
+    "tests/sources/test_dask_on_gpus.py",
+    "tests/sources/test_every_source.py::test_a_timestamp_keeps_its_digits",
+    "tests/sources/test_every_source.py::test_the_fit_and_its_answers",
+]
+ONLY_ON_A_CARD = "--deselect=tests/backend/test_cuda.py::test_data_larger_than_the_gpu_is_streamed"
 
 
 def cuda_extra() -> str | None:
@@ -22,7 +36,7 @@ def cuda_extra() -> str | None:
     if not shutil.which("nvidia-smi"):
         return None
     report = subprocess.run(["nvidia-smi"], capture_output=True, text=True)
-    version = re.search(r"CUDA Version: (\d+)", report.stdout)
+    version = re.search(r"CUDA (?:UMD )?Version: (\d+)", report.stdout)
     if report.returncode or not version or int(version[1]) < 12:
         return None
     return f"cuda{min(int(version[1]), 13)}"
@@ -35,10 +49,23 @@ def install(session: nox.Session, *groups: str, gpu: bool = False) -> None:
     session.install("-q", "-e", f".[{extra}]" if extra else ".", *packages)
 
 
-def pytest(session: nox.Session, *options: str) -> None:
+def python(session: nox.Session, *arguments: str, emulated: bool = False, **options: Any) -> None:
+    """Run the session's Python; if `emulated`, with CuPy working on the CPU."""
+    command = [CUPY_ON_CPU, str(Path(session.bin, "python"))] if emulated else ["python"]
+    session.run(*command, *arguments, external=emulated, **options)
+
+
+def pytest(session: nox.Session, *options: str, emulated: bool = False, **env: str) -> None:
     # The workers fill the cores already. Tests of threading set their own counts.
-    session.env["OPENBLAS_NUM_THREADS"] = session.env["OMP_NUM_THREADS"] = "1"
-    session.run("pytest", "-q", "-n", "auto", "--maxprocesses", "8", *options, *session.posargs)
+    env |= {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
+    workers = "-n", "auto", "--maxprocesses", "8"
+    python(session, "-m", "pytest", "-q", *workers, *options, emulated=emulated, env=env)
+
+
+def gpu_tests(session: nox.Session, *options: str, emulated: bool) -> None:
+    """Without a device that works, they fail instead of skipping."""
+    options += (ONLY_ON_A_CARD,) * emulated
+    pytest(session, "-m", "gpu", *options, emulated=emulated, XPML_REQUIRE_GPU="1")
 
 
 @nox.session(python=PYTHONS)
@@ -46,14 +73,51 @@ def pytest(session: nox.Session, *options: str) -> None:
 def tests(session: nox.Session, backend: str) -> None:
     """The tests on one backend. Without a CUDA device, those on CuPy are reported as skipped."""
     install(session, "test", gpu=backend == "cupy")
-    pytest(session, "--backend", backend, "-m", "gpu" if backend == "cupy" else "not gpu")
+    pytest(
+        session,
+        "--backend",
+        backend,
+        "-m",
+        "gpu" if backend == "cupy" else "not gpu",
+        *session.posargs,
+    )
 
 
 @nox.session
 def test(session: nox.Session) -> None:
     """The tests on every backend, with the Python that runs nox."""
     install(session, "test", gpu=True)
-    pytest(session)
+    pytest(session, *session.posargs)
+
+
+@nox.session
+def cupy_on_cpu(session: nox.Session) -> None:
+    """A slice of the GPU tests, with CuPy on the CPU. `-- tests` runs all, as do other paths."""
+    install(session, "test", "coverage")
+    if session.posargs:
+        gpu_tests(session, *session.posargs, emulated=True)
+        return
+    session.env["COVERAGE_FILE"] = str(Path(session.create_tmp(), "coverage"))
+    gpu_tests(session, "--cov=xpml/backend", "--cov-report=", *GPU_SLICE, emulated=True)
+    session.run("coverage", "report", f"--include={CUDA_FILES}", "-m", "--fail-under=100")
+
+
+@nox.session
+def gpu(session: nox.Session) -> None:
+    """On a card: the GPU tests, then the GPU benchmark. `-- --tiny` rehearses that on the CPU."""
+    emulated = "--tiny" in session.posargs
+    if not emulated and not cuda_extra():
+        session.error("nvidia-smi shows no device with CUDA 12 or later.")
+    install(session, "test", *["bench-gpu"] * (not emulated), gpu=not emulated)
+    try:
+        gpu_tests(session, *["tests/backend/test_replay.py"] * emulated, emulated=emulated)
+    except nox.command.CommandFailed:
+        failed = True  # Time on a card is scarce, so the benchmark still runs.
+    else:
+        failed = False
+    python(session, "-m", "bench", "--gpu", *session.posargs, emulated=emulated)
+    if failed:
+        session.error("GPU tests failed, so do not publish these tables.")
 
 
 @nox.session
@@ -68,7 +132,7 @@ def rig(session: nox.Session) -> None:
 def torch(session: nox.Session) -> None:
     """The tests on PyTorch's tensors, which take the portable path."""
     install(session, "test", "torch")
-    pytest(session, "--backend", "torch", "-m", "not gpu")
+    pytest(session, "--backend", "torch", "-m", "not gpu", *session.posargs)
 
 
 @nox.session(python=PYTHONS[0])
@@ -85,7 +149,14 @@ def oldest(session: nox.Session) -> None:
     ]
     session.install("-q", "-e", ".", *{requirement.replace(">=", "==") for requirement in needed})
     # An old matplotlib calls pyparsing by names that a new pyparsing warns of.
-    pytest(session, "-m", "not gpu", "-W", "ignore::pyparsing.PyparsingDeprecationWarning")
+    pytest(
+        session,
+        "-m",
+        "not gpu",
+        "-W",
+        "ignore::pyparsing.PyparsingDeprecationWarning",
+        *session.posargs,
+    )
 
 
 @nox.session
@@ -98,9 +169,9 @@ def package(session: nox.Session) -> None:
         script = shutil.copy(root / "tests" / "bare_install.py", ".")
         for source in [*Path("dist").iterdir(), f"git+{root.as_uri()}"]:
             session.run("python", "-m", "venv", "--clear", "empty")
-            python = shutil.which("python", path=next(Path("empty").glob("[bS]*")))
-            session.run(python, "-m", "pip", "install", "-q", str(source), external=True)
-            session.run(python, "-I", script, external=True)
+            bare = shutil.which("python", path=next(Path("empty").glob("[bS]*")))
+            session.run(bare, "-m", "pip", "install", "-q", str(source), external=True)
+            session.run(bare, "-I", script, external=True)
 
 
 @nox.session
@@ -134,7 +205,8 @@ def example(session: nox.Session) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """xpml beside its peers. After `--` come --quick, --gpu, --list and words from job names."""
-    on_gpu = "--gpu" in session.posargs
-    install(session, "bench-gpu" if on_gpu and cuda_extra() else "bench", gpu=on_gpu)
-    session.run("python", "-m", "bench", *session.posargs)
+    """xpml beside its peers. After `--` come words from job names, and options; see --help."""
+    on_gpu, counts = "--gpu" in session.posargs, "--counts" in session.posargs
+    group = "examples" if counts else "bench-gpu" if on_gpu and cuda_extra() else "bench"
+    install(session, group, gpu=on_gpu)
+    python(session, "-m", "bench", *session.posargs, emulated=counts)
