@@ -69,10 +69,10 @@ def _dense_calls(name: str, setting: Setting) -> Calls:
         yield "summary", partial(model.summary, X, y)
 
 
-def _recommender_calls(setting: Setting) -> Calls:
+def _recommender_calls(skew: int, setting: Setting) -> Calls:
     import cupy
 
-    pairs, stars, _, _ = map(cupy.asarray, ratings(0.1, setting))
+    pairs, stars, _, _ = map(cupy.asarray, ratings(0.1, setting, skew))
     model = xpml.CollaborativeFilter(max_iter=4, tol=0, random_state=0)
     yield "fit", partial(model.fit, pairs, stars)
     yield "predict", partial(model.predict, pairs)
@@ -84,7 +84,10 @@ def _recommender_calls(setting: Setting) -> Calls:
 
 CALLS: dict[str, Callable[[Setting], Calls]] = {
     name: partial(_dense_calls, name) for name in _MODELS
-} | {"recommender": _recommender_calls}
+} | {
+    "recommender": partial(_recommender_calls, 1),
+    "long-tailed recommender": partial(_recommender_calls, 2),
+}
 
 
 def print_counts(names: list[str], setting: Setting) -> None:

@@ -15,7 +15,7 @@ from bench.peers import load
 _FACTORS, _L2 = 32, 20.0
 _SWEEPS = [2, 3, 4, 5, 6, 8, 10, 13, 16, 20]
 _SIZES = {
-    0.1: (2000, 1000),
+    0.1: (943, 1682),
     1: (6000, 3700),
     2: (14_000, 8500),
     5.5: (38_000, 10_000),
@@ -25,11 +25,11 @@ _SIZES = {
 
 
 @lru_cache(1)
-def ratings(millions: float, setting: Setting) -> tuple[Any, Any, Any, Any]:
-    """Stars from eight tastes of falling weight, with long-tailed users and items; 2% held out."""
+def ratings(millions: float, setting: Setting, skew: int = 2) -> tuple[Any, Any, Any, Any]:
+    """Stars from eight tastes of falling weight, long-tailed if `skew` is over 1; 2% held out."""
     xp, (users, items) = data.library(setting), _SIZES[millions]
     rng, count = data.generator(setting, 0), setting.rows(int(millions * 1e6))
-    who, what = ((n * rng.random(int(1.25 * count)) ** 2).astype(int) for n in (users, items))
+    who, what = ((n * rng.random(int(1.25 * count)) ** skew).astype(int) for n in (users, items))
     keys = xp.unique(who * items + what)
     keys = keys[xp.argsort(rng.random(len(keys)))][: int(1.02 * count)]
     who, what = keys // items, keys % items

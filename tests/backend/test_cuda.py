@@ -31,6 +31,44 @@ def test_pinned_upload(arrange):
     assert (named_namespace("cupy").from_host(X).get() == X).all()
 
 
+def test_a_row_longer_than_the_staging_buffer_is_uploaded_in_parts(monkeypatch):
+    monkeypatch.setattr("xpml.backend.uploads.STAGING_BYTES", 1000)
+    X = np.random.default_rng(0).random((3, 301))
+    assert_close(named_namespace("cupy").from_host(X), X)
+
+
+def test_tall_sums_and_triangles():
+    xp, X = named_namespace("cupy"), np.random.default_rng(0).random((5000, 3))
+    xp.sum_into(sums := xp.empty(3), gpu(X))
+    assert_near(sums, X.sum(axis=0), 1e-12)
+    R = xp.qr_triangle(gpu(X)).get()
+    assert_close(R, np.triu(R))
+    assert_near(R.T @ R, X.T @ X, 1e-12)
+
+
+def test_counting_no_codes_gives_zeros():
+    codes = gpu(np.zeros(0, np.int32))
+    assert_close(named_namespace("cupy").bincount(codes, None, 3), np.zeros(3))
+
+
+def test_a_recorded_product_refuses_strided_operands():
+    xp, A = named_namespace("cupy"), gpu(np.eye(4))
+    step = xp.replay(lambda A: xp.matmul(A[::2, ::2], A[:2, :]))
+    step(A)
+    with pytest.raises(ValueError, match="contiguous operands"):
+        step(A)
+
+
+def test_a_request_beyond_the_device_is_refused():
+    with pytest.raises(ValueError, match="A table would need"):
+        named_namespace("cupy").require_memory(2.0**50, "A table", "use less")
+
+
+def test_the_hosts_memory_error_is_not_blamed_on_the_gpu():
+    with pytest.raises(MemoryError, match=r"^on the host$"), named_namespace("cupy").active():
+        raise MemoryError("on the host")
+
+
 @every_estimator
 @pytest.mark.parametrize("has_room", [True, False])
 def test_host_data_is_fitted_on_the_gpu_and_answered_on_the_host(
