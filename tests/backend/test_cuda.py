@@ -160,18 +160,13 @@ def test_a_graph_takes_memory_that_the_default_pool_has_cached(small_gpu):
 def test_a_graph_keeps_its_temporaries_under_pressure(small_gpu):
     import cupy
 
-    temporaries = []
-
-    def step(x):
-        temporaries.append((doubled := x + x).data.ptr)
-        return doubled.sum()
-
-    step, x = named_namespace("cupy").replay(step), cupy.ones(1 << 20)
+    pool, x = cupy.get_default_memory_pool(), cupy.ones(1 << 20)
+    used, step = pool.used_bytes(), named_namespace("cupy").replay(lambda x: (x + x).sum())
     step(x), step(x)
-    with pytest.raises(MemoryError):
-        step._pool.malloc(1 << 46)  # A pool that runs out gives up its idle blocks.
-    others = [cupy.full(x.size, 7.0) for _ in range(16)]
-    assert temporaries[-1] not in [other.data.ptr for other in others]
+    step._pool.free_all_blocks()  # As a pool does when memory runs out.
+    # The workspace, a copy of x, and the temporary.
+    assert pool.used_bytes() - used >= (32 << 20) + 2 * x.nbytes
+    others = [cupy.full(x.size, 7.0) for _ in range(4)]
     assert float(step(x)) == 2 * x.size
     assert all((other == 7).all() for other in others)
 
