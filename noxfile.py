@@ -207,6 +207,6 @@ def example(session: nox.Session) -> None:
 def bench(session: nox.Session) -> None:
     """xpml beside its peers. After `--` come words from job names, and options; see --help."""
     on_gpu, counts = "--gpu" in session.posargs, "--counts" in session.posargs
-    group = "examples" if counts else "bench-gpu" if on_gpu and cuda_extra() else "bench"
-    install(session, group, gpu=on_gpu)
+    peers = "bench-gpu" if on_gpu and cuda_extra() else "bench"
+    install(session, "counts" if counts else peers, gpu=on_gpu)
     python(session, "-m", "bench", *session.posargs, emulated=counts)
