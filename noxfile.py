@@ -24,6 +24,8 @@ GPU_SLICE = [
     "tests/base/test_estimator.py",
     "tests/models/test_collaborative_filter.py",
     "tests/models/test_feature_preparation.py",
+    "tests/solvers/test_launches.py",
+    "tests/solvers/test_routes.py",
     "tests/sources/test_dask_on_gpus.py",
     "tests/sources/test_every_source.py::test_a_timestamp_keeps_its_digits",
     "tests/sources/test_every_source.py::test_the_fit_and_its_answers",

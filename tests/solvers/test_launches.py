@@ -16,8 +16,10 @@ def rows():
 
 
 def ratings():
-    pairs, stars = datasets.ratings(943, 1682, density=0.063)
-    return pairs, stars.round()
+    """With a long tail of users and of items, as real ones have."""
+    rng, chances = np.random.default_rng(0), 1 / np.outer(30 + np.arange(943), 20 + np.arange(1682))
+    cells = rng.choice(chances.size, 100_000, replace=False, p=chances.ravel() / chances.sum())
+    return np.column_stack(np.divmod(cells, 1682)), rng.integers(1, 6, 100_000)
 
 
 @pytest.mark.parametrize(

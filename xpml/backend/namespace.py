@@ -222,12 +222,11 @@ class Namespace:
         return self.linalg.qr(A)[1]
 
     def cholesky(self, A: Array) -> Array | None:
-        """The lower L with A = LLᵀ, or `None` if A is not positive definite."""
+        """The lower L with A = LLᵀ, or `None` if the finite matrix A is not positive definite."""
         try:
-            L = self.linalg.cholesky(A)
+            return self.linalg.cholesky(A)
         except self._bad_matrix_error():
             return None
-        return L if self.all_finite(self.linalg.diagonal(L)) else None
 
     def solution(self, A: Array, B: Array) -> Array | None:
         """A⁻¹B for a matrix B. For a singular A it is `None` or nonsense, so check it."""

@@ -163,7 +163,8 @@ class Estimator(Parameters, Routing):
         ):
             return False
         weight = as_numbers(sample_weight, "sample_weight")
-        return 0 not in weight.shape and not namespace_of(weight).any(weight)
+        with (xp := namespace_of(weight)).active():
+            return 0 not in weight.shape and not xp.any(weight)
 
     def _last_summary(self) -> Any:
         """The summary of the rows so far, for an exact `partial_fit`; `None` at the first call."""

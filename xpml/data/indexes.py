@@ -36,10 +36,13 @@ def require_aligned(earlier: Indexes | None = None, /, **arguments: Any) -> Inde
         for other, known in indexes.items():
             if (row := _first_moved(known, index)) is not None:
                 here, there = (labels[row : row + 1].tolist()[0] for labels in (index, known))
+                remedy = f"Pass {name}.loc[{other}.index]"
+                if not index.is_unique:  # Looking repeated labels up would multiply their rows.
+                    remedy = "Pass both after .sort_index(kind='stable')"
                 raise ValueError(
                     f"{name} has the index of {other} in another order: row {row} is {here!r:.80} "
-                    f"in {name} but {there!r:.80} in {other}. Pass {name}.loc[{other}.index] to "
-                    f"pair the rows by label, or {name}.to_numpy() to pair them by position."
+                    f"in {name} but {there!r:.80} in {other}. {remedy} to pair the rows by "
+                    f"label, or {name}.to_numpy() to pair them by position."
                 )
         indexes[name] = index
     return indexes

@@ -78,7 +78,7 @@ def read_labels(y: Any, xp: Namespace, name: str = "y", first_row: int = 0) -> L
 
 
 def _encode_numbers(values: Array, xp: Namespace, name: str, first_row: int) -> Labels:
-    dtype = xp.to_host(values[:1]).dtype
+    dtype = xp.to_host(values[:0]).dtype
     require_finite(values, name, None, first_row)
     if is_float(values) and bool(xp.any(fractional := values != xp.floor(values))):
         row = int(xp.nonzero(fractional)[0][0])
@@ -89,7 +89,7 @@ def _encode_numbers(values: Array, xp: Namespace, name: str, first_row: int) -> 
     if dtype.kind == "b":
         values = xp.astype(values, xp.int32)
     values = xp.contiguous(values)
-    low, high = int(xp.min(values)), int(xp.max(values))
+    low, high = map(int, xp.scalars(xp.min(values), xp.max(values)))
     if high - low > values.shape[0] or max(-low, high) >= 2**30:
         classes = xp.sort(xp.unique_values(values))
         codes = xp.astype(xp.searchsorted(classes, values), xp.int32)

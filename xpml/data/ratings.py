@@ -66,7 +66,7 @@ class Ratings:
 
     def owners(self) -> Array:
         """The row of each entry, for ratings that come straight from `of`."""
-        return namespace_of(self.counts).runs(self.counts)
+        return namespace_of(self.counts).runs(self.counts, self.used)
 
     def transposed(self, n_others: int) -> "Ratings":
         """The same ratings grouped the other way, for ratings that come straight from `of`."""

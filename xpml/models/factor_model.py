@@ -59,22 +59,26 @@ class FactorModel(Estimator):
     @property
     def user_factors_(self) -> Array:
         """Θ, of shape (users, n_factors)."""
-        return self._user_table_[1 : 1 + len(self._user_ids_), :-1] * self._scale_**0.5
+        with namespace_of(self._item_table_).active():
+            return self._user_table_[1 : 1 + len(self._user_ids_), :-1] * self._scale_**0.5
 
     @property
     def item_factors_(self) -> Array:
         """X, of shape (items, n_factors)."""
-        return self._item_table_[1:-1, :-1] * self._scale_**0.5
+        with namespace_of(self._item_table_).active():
+            return self._item_table_[1:-1, :-1] * self._scale_**0.5
 
     @property
     def user_biases_(self) -> Array:
         """What each user adds to `mean_`."""
-        return self._user_table_[1 : 1 + len(self._user_ids_), -1] * self._scale_
+        with namespace_of(self._item_table_).active():
+            return self._user_table_[1 : 1 + len(self._user_ids_), -1] * self._scale_
 
     @property
     def item_biases_(self) -> Array:
         """What each item adds to `mean_`."""
-        return self._item_table_[1:-1, -1] * self._scale_
+        with namespace_of(self._item_table_).active():
+            return self._item_table_[1:-1, -1] * self._scale_
 
     @property
     def _xp(self) -> Namespace:
