@@ -154,7 +154,7 @@ class _Search:
             product, curvature = self._product(self.features, move)
             # A direction that the heavy columns can undo has only rounding for a curvature.
             is_real = curvature > depth * _FLAT * xp.matmul(self.squares, direction * direction)
-            is_open = is_open & is_real & (size > 1e-24 * floors)
+            is_open = is_open & is_real & (size > 1e-12 * floors)  # Or rounding.
             length = xp.where(is_open, size / curvature, 0.0)
             self.slopes = self.slopes + length * move
             self.gradient += length * product

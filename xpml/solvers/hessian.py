@@ -187,16 +187,25 @@ class Hessians:
     ) -> Coordinates:
         """The heavy columns' places go to their whitened directions, scaled for each output."""
         xp, rows, (choice, root) = self.xp, self.rows.but(dtype=self.xp.wide), heavy
-        theta, centres = xp.cast(theta, xp.wide), xp.matmul(mean, root)
+        theta, self.sampler.dtype = xp.cast(theta, xp.wide), xp.wide
+        scratch = SCRATCH_PER_LOGIT * theta.shape[1] + 2 * root.shape[1]
+
+        def gram(block: Block) -> Array:
+            c = xp.mean(self.sampler.curvature(logits(xp, theta, block.X), block), axis=1)
+            Z = xp.matmul(block.X, root) - xp.matmul(xp.mean(mean, axis=0), root)
+            return xp.matmul(Z.T, Z * c[:, None])
+
+        # They are whitened over all rows, but only those with curvature count.
+        weighted = rows.sum(gram, scratch=scratch) + self.objective.l2 * xp.matmul(root.T, root)
+        root = xp.matmul(root, self._invert(weighted).root.T)
+        centres = xp.matmul(mean, root)
 
         def sums(block: Block) -> tuple[Array, ...]:
             c = self.sampler.curvature(logits(xp, theta, block.X), block)
             Z = xp.matmul(block.X, root) - centres[0, :]
             return xp.sum(c, axis=0)[:, None], xp.matmul(c.T, Z), xp.matmul(c.T, Z * Z)
 
-        total, first, second = rows.sum(
-            sums, scratch=SCRATCH_PER_LOGIT * theta.shape[1] + 2 * root.shape[1]
-        )
+        total, first, second = rows.sum(sums, scratch=scratch)
         gaps = centres - centres[0, :]
         squares = xp.maximum(second - gaps * (2 * first - total * gaps), 1e-12 * second)
         squares = squares + self.objective.l2 * xp.sum(root * root, axis=0)
