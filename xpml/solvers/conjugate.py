@@ -22,9 +22,7 @@ from xpml.solvers.least_squares import MOST_FEATURES_RESCUED, least_squares
 from xpml.solvers.monitor import Monitor
 
 _DEEPER = 1e-10  # On the least curvature: its gradient is 1e-8 of a usual one's, not 1e-3.
-_FLAT = (
-    1e-12  # Of a direction's curvature, what may be left by a blurred whitening of heavy columns.
-)
+_FLAT = 1e-12  # The share of a direction's curvature that a blurred whitening can leave.
 _LOOK_BACK = 4
 
 
@@ -32,10 +30,15 @@ def broad_routes(objective: LinearObjective, monitor: Monitor) -> Iterator[Route
     """For a squared loss on too many columns to square at once."""
     is_rescued = objective.rows.n_features <= MOST_FEATURES_RESCUED and monitor.tol
     limit = min(monitor.max_iter, STALLED_STEPS) if is_rescued else monitor.max_iter
-    # Starting again from the true residuals undoes any drift, as from going too deep.
-    for is_deep, with_filled in ((True, True), (False, True), (False, False)):
-        if monitor.allows_step(limit):
-            yield partial(_conjugate_gradients, objective, monitor, limit, is_deep, with_filled)
+    if objective.l2:  # Starting again from the true residuals undoes any drift of the updates.
+        attempts = [partial(_polished, objective, monitor, limit, False)] * 2
+    else:  # A singular system can also run off, so the bolder attempts leave steps for the plainer.
+        attempts = [
+            partial(_shortest, objective, monitor, 0.8 * limit),
+            partial(_polished, objective, monitor, 0.9 * limit, True),
+            partial(_polished, objective, monitor, limit, False),
+        ]
+    yield from (attempt for attempt in attempts if monitor.allows_step(limit))
 
     def directly(_: Array) -> Proposal:
         theta, _, method, _ = least_squares(objective)[0]
@@ -47,29 +50,31 @@ def broad_routes(objective: LinearObjective, monitor: Monitor) -> Iterator[Route
         yield directly
 
 
-def _conjugate_gradients(
+def _shortest(objective: LinearObjective, monitor: Monitor, limit: float, theta: Array) -> Proposal:
+    """Without a penalty: first towards the least ‖θ'‖, then to the least cost.
+
+    Scaled columns would lead to the shortest θ' in their units, not in the user's, and solving
+    exactly for the well-filled ones would move it along the null space. So both come second.
+    """
+    search = _Search(objective, theta[1:, :])
+    xp, squares = search.xp, search.squares
+    # Only huge columns are scaled, and just enough for the others to show beside them.
+    search.run(xp.maximum(squares / HEAVY, usual_square(xp, squares)), monitor, 0.75 * limit)
+    monitor.is_settled = False
+    # Where dummies mark out the rows of a code, its column's other values are a plateau.
+    depth = _DEEPER if search.has_huge_column else 1.0
+    return _polished(objective, monitor, limit, True, search.theta(search.slopes), depth)
+
+
+def _polished(
     objective: LinearObjective,
     monitor: Monitor,
     limit: float,
-    is_deep: bool,
     with_filled: bool,
     theta: Array,
+    depth: float = 1.0,
 ) -> Proposal:
-    search = _Search(objective, theta[1:, :])
-    xp, squares, depth = search.xp, search.squares, 1.0
-    if not objective.l2:
-        # Where dummies mark out the rows of a code, its column's other values are a plateau.
-        depth = _DEEPER if is_deep and search.has_huge_column else 1.0
-        # Scaled columns would lead to the shortest θ' in their units, not in the user's. So first
-        # only huge columns are scaled, and just enough for the others to show beside them.
-        search.run(
-            xp.maximum(squares / HEAVY, usual_square(xp, squares)),
-            monitor,
-            (monitor.n_iter + limit) / 2,
-            1.0,
-        )
-        # Solving exactly for well-filled columns would also have moved θ' along the null space.
-        search, monitor.is_settled = _Search(objective, search.slopes, with_filled), False
+    search = _Search(objective, theta[1:, :], with_filled)
     search.run(search.squares + objective.l2, monitor, limit, depth)
     return Proposal(search.theta(search.slopes), "conjugate gradients")
 
@@ -139,7 +144,7 @@ class _Search:
         """With the intercepts that go with these slopes."""
         return self.xp.concat([self.level - self.xp.matmul(self.mean[None, :], slopes), slopes])
 
-    def run(self, scale: Array, monitor: Monitor, limit: float, depth: float) -> None:
+    def run(self, scale: Array, monitor: Monitor, limit: float, depth: float = 1.0) -> None:
         """Step with the preconditioner 1 / scale, until the gains show that little is left."""
         xp = self.xp
         unscale = xp.where(self.squares > 0, 1 / scale, 0.0)[:, None]
