@@ -120,3 +120,12 @@ def test_both_remedies_work():
     X_sorted, y = X.sort_values("b"), X @ [1, 2]
     for target in y.loc[X_sorted.index], (X_sorted @ [1, 2]).to_numpy():
         assert xpml.LinearRegression().fit(X_sorted, target).coef_ == pytest.approx([1, 2])
+
+
+def test_the_remedy_for_repeated_labels_pairs_the_rows():
+    X = pd.DataFrame({"x": [1.0, 2, 1, 4]}, index=[7, 3, 7, 5])
+    y = (2 * X["x"]).sort_index()
+    with pytest.raises(ValueError, match="sort_index"):
+        xpml.LinearRegression().fit(X, y)
+    model = xpml.LinearRegression().fit(X.sort_index(kind="stable"), y.sort_index(kind="stable"))
+    assert model.coef_ == pytest.approx([2])

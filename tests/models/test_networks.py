@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -11,6 +13,7 @@ from xpml.backend.random import generator, held_out, scattered_indices
 from xpml.data.rows import Rows
 from xpml.objectives.losses import SQUARED
 from xpml.objectives.networks import ACTIVATIONS, Network, NetworkObjective
+from xpml.solvers.epochs import Epochs
 from xpml.solvers.scaling import Scaling, Units
 from xpml.solvers.two_scales import TwoScales
 
@@ -457,3 +460,16 @@ def test_float32_dates_give_the_float64_answer(xp32, place, method):
     single, double = (xpml.MLPRegressor(8, max_iter=5, tol=0, random_state=0) for _ in range(2))
     found = getattr(single, method)(xp32(X), xp32(y)).predict(xp32(X))
     assert_close(found, getattr(double, method)(X, y).predict(X), atol=1e-6)
+
+
+def test_an_epoch_that_blows_up_at_its_very_end_is_undone_too(monkeypatch):
+    def spoiling(epochs, *arguments, run=Epochs.run):
+        cost = run(epochs, *arguments)
+        if next(calls) == 5:
+            epochs.x *= 50
+        return cost
+
+    calls, (X, y) = itertools.count(), datasets.regression()
+    monkeypatch.setattr(Epochs, "run", spoiling)
+    model = xpml.MLPRegressor(16, random_state=0).fit(X, y)
+    assert model.score(X, y) > xpml.LinearRegression().fit(X, y).score(X, y) - 0.02

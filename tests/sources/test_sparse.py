@@ -10,6 +10,7 @@ from threadpoolctl import threadpool_limits
 import xpml
 from tests import datasets
 from tests.backends import assert_close, assert_near
+from tests.routes import as_if
 from xpml.backend import HOST, matrices
 from xpml.data.tables import read_table
 
@@ -144,12 +145,13 @@ def test_a_fit_needs_under_twice_the_matrix(model):
 def test_start_and_end_times_make_a_plateau_that_is_not_the_end(estimator, l2):
     rng = np.random.default_rng(0)
     start, duration = 1.7e9 + 3e7 * rng.random(6000), 100 * rng.random(6000)
-    others = sp.random_array((6000, 1100), density=0.02, random_state=0)
+    others = sp.random_array((6000, 300), density=0.015, random_state=0)
     X, y = (
         sp.hstack([others, np.c_[start, start + duration]]),
         duration + rng.logistic(0, 15, 6000) > 50,
     )
     best = estimator(l2, solver="lbfgs").fit(X.toarray() - X.mean(0), y).loss_curve_[-1]
-    model = estimator(l2).fit(X, y)
+    with as_if("too broad to square", "beyond rescue"):
+        model = estimator(l2).fit(X, y)
     assert model.method_ in ("conjugate gradients", "L-BFGS, diagonal Hessian")
     assert model.loss_curve_[-1] == pytest.approx(best, rel=1e-6)

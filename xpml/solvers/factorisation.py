@@ -71,7 +71,8 @@ class Factorisation:
 
     def alternate(self, monitor: Monitor, describe: Callable[[list[Array]], Any]) -> list[Array]:
         """Sweeps of ALS. Users come last, so that folding one in again changes next to nothing."""
-        xp, (users, items), costs = self.xp, self._tables, []
+        xp, (users, items) = self.xp, self._tables
+        costs: list[float] = []
         while monitor.allows_step() and not monitor.is_settled:
             items, _ = self._halves[1].improved(items, padded(xp, users), xp.batches_solves)
             users, squares = self._halves[0].improved(users, padded(xp, items), xp.batches_solves)

@@ -47,7 +47,7 @@ class Measures(NamedTuple):
     costs: Array  # One for each independent output.
     gradient: Array  # (1 + features, outputs)
     centre: Array
-    curvature: Array | None = None  # The Hessian's diagonal, in the gradient's shape.
+    curvature: Array = None  # The Hessian's diagonal in the gradient's shape, if it is known.
 
     @classmethod
     def of(cls, rows: Rows, costs: Array, gradient: Array, centre: Array) -> "Measures":
