@@ -127,3 +127,13 @@ def test_nearly_equal_columns_in_small_units_among_many_sparse_ones(estimator):
         model = estimator(0).fit(X, y)
     assert model.method_ in ("conjugate gradients", "L-BFGS, diagonal Hessian")
     assert model.loss_curve_[-1] == pytest.approx(best, rel=1e-5)
+
+
+def test_sgd_leaves_the_diagonal_where_columns_are_nearly_equal(xp64):
+    X, y = datasets.regression(2000, 4)
+    with as_if("dear Hessians"):
+        model = xpml.LinearRegression(solver="sgd", random_state=0)
+        assert model.fit(xp64(X), xp64(y)).method_ == "SGD, diagonal Hessian"
+        best = model.score(xp64(X), xp64(y))
+        X[:, 1] = X[:, 0] + 1e-3 * X[:, 1]
+        assert model.fit(xp64(X), xp64(y)).score(xp64(X), xp64(y)) == pytest.approx(best, abs=1e-3)

@@ -1,10 +1,13 @@
 """The geometry of a linear model's cost: which Hessian to buy, and when to stop."""
 
 import math
+from dataclasses import replace
+from functools import cached_property
 
 from xpml.backend import Array
 from xpml.data.blocks import Block, Largest
 from xpml.data.rows import Rows
+from xpml.moments import moments
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
 from xpml.objectives.losses import SQUARED
 from xpml.solvers.checks.linear import USUAL_TOL, Measures
@@ -20,6 +23,8 @@ _DEAR = 7  # A Hessian that costs more passes than this is used sparingly.
 _SINGLE_STEPS = {Form.JOINT: 60, Form.EACH: 60, Form.SHARED: 200}
 _EASY_STEPS = 9  # After these, samples are drawn with more care.
 _SAME_CURVATURE = 1.5  # A logit that moves this far changes its curvature at most 4.5 times.
+_MOST_PROBED_FEATURES = 512  # Their probe takes some 30 ms.
+_PLATEAU_CONDITION = 1e5  # Ordinary correlated columns stay under a tenth of this in a probe.
 _TAIL_STEPS = 25  # Enough to get past one wild value; a longer tail has no end.
 
 
@@ -123,13 +128,30 @@ class Curvature(Geometry):
         steps = self._monitor.n_iter
         affordable = [form for form, cost in self._prices.items() if cost <= _FIRST_BUDGET + steps]
         if not affordable:
-            # Only λ can prove that a diagonal's forecast hides no plateau.
-            is_unproven = not self.objective.l2 and 0 < self._monitor.tol <= USUAL_TOL
             cheapest = min(self._prices, key=self._prices.__getitem__)
-            return cheapest if is_unproven and self._prices[cheapest] < math.inf else Form.DIAGONAL
+            is_owed = self._prices[cheapest] < math.inf and self._may_hide_a_plateau
+            return cheapest if is_owed else Form.DIAGONAL
         if steps == 0 and Form.SHARED in affordable and self._prices[affordable[0]] > _DEAR:
             return Form.SHARED  # At the start all rows have the same curvature.
         return affordable[0]
+
+    @cached_property
+    def _may_hide_a_plateau(self) -> bool:
+        """Whether a diagonal's forecast needs a dense Hessian behind it.
+
+        A tight `tol` is proven by λ. A loose one is not, so a few rows must show no near ties.
+        """
+        rows, n, tol = self.rows, self.rows.n_features, self._monitor.tol
+        if tol <= USUAL_TOL:
+            return tol > 0 and not self.objective.l2
+        if n > _MOST_PROBED_FEATURES or not rows.is_local:
+            return False
+        few = rows.but(y=None, y_shift=None, n_classes=0, shift=None).sample(max(8 * n, 64))
+        found = moments(few.but(dtype=self.xp.wide))
+        if not self.objective.intercept:
+            uncentred = found.scatter + found.weight * found.mean[:, None] * found.mean
+            found = replace(found, scatter=uncentred)
+        return not found.is_conditioned(_PLATEAU_CONDITION)
 
     def _trust(self, form: Form) -> tuple[int, float]:
         """The patience and the lifetime that go with a form."""
