@@ -88,10 +88,11 @@ class Moments:
         return _noise(xp, norms, self.mean[:n], self.rounding, self.weight**0.5, cutoff, most)
 
     def is_too_far_for_float32(self) -> bool:
-        """Whether rounding some column's mean to float32 would show beside its spread."""
+        """Whether float32 would blur a column's mean beside its spread, or overflow its variance."""
         xp, squares = namespace_of(self.mean), self.squares
         blur = (xp.eps(xp.float32) / 2 * self.mean[: squares.shape[0]]) ** 2 * self.weight
-        return bool(xp.any((squares > self.weight * self.rounding**2) & (blur > 1e-8 * squares)))
+        is_blurred = (squares > self.weight * self.rounding**2) & (blur > 1e-8 * squares)
+        return bool(xp.any(is_blurred | (squares > 1e38 * self.weight)))
 
     def is_conditioned(self, limit: float) -> bool:
         """Whether solving with the varying features magnifies rounding less than `limit` times."""

@@ -23,6 +23,7 @@ def test_awkward_tables(xp64, name):
         pytest.param("logistic", 1025360848, 300_000, id="codes make the Hessian singular"),
         pytest.param("logistic", 1025361050, 300_000, id="the same for softmax"),
         pytest.param("logistic", 3861039929, 30_000, id="a sharp Hessian sees rounding"),
+        pytest.param("detector", 212555442, 3_000_000, id="a variance beyond float32"),
         pytest.param("many-categories", 212, 100_000, id="conjugate gradients drift"),
     ],
 )

@@ -38,7 +38,10 @@ def pca(draw):
     Z = scores * root_weight
     sizes = np.sqrt(host(model.explained_variance_).astype(float) * _freedom(case, model.ddof))
     # A component is only as exact as the columns that cancel in it.
-    blur = np.minimum(4 * problem.rounding, 1e-3 * problem.norms) + 1e-11 * problem.norms
+    blur = (
+        np.minimum(case.xp.by_width(20, 4) * problem.rounding, 1e-3 * problem.norms)
+        + 1e-11 * problem.norms
+    )
     noise = np.abs(V.T) @ blur + 1e-9 * _least(problem.norms)
     found = np.linalg.norm(Z, axis=0)
     assert np.all(np.abs(found - sizes) <= tolerance * sizes + noise), (

@@ -12,6 +12,7 @@ from xpml.solvers.heavy_columns import Heavy, heavy_columns, usual_square
 from xpml.solvers.sampling import Form, Sampler
 
 _TINY = 1e-305
+_SHARP_DAMPING = 1e-6  # Of the first damping.
 _MOST_DAMPINGS = 10  # The last outweighs any row of a scaled matrix.
 _FLAT = 1e3  # A dependent column's pivot is the damping times about the number that it depends on.
 
@@ -118,7 +119,9 @@ class Hessians:
                 xp.min(xp.reshape(diagonal, (-1, size)), axis=0)
             )
             hessian = hessian + xp.matmul(shared, shared.T)
-        sharp = xp.matmul(self._invert(hessian).root, root)
+        # Some damping stays, or steps along a tail that λ barely holds would outgrow any float.
+        floor = _SHARP_DAMPING * self.rows.total_weight * xp.eye(root.shape[0], dtype=xp.wide)
+        sharp = xp.matmul(self._invert(hessian + floor).root, root)
         self._latest[output] = self._latest[output]._replace(root=sharp)
 
     def _note(self, squares: Array) -> None:

@@ -81,9 +81,10 @@ class Preconditioned:
         yield partial(self._run_warily, steps)
 
         wide = replace(self, objective=replace(objective, rows=rows.but(dtype=xp.wide)))
+        exact = replace(wide, method=self.last_resort)
         if rows.n_features > max(rows.square_limit, MOST_FEATURES_RESCUED):
             # A diagonal's forecast is rough, so a result that fails may need only more steps.
-            yield from [replace(wide, method=self.last_resort)._run] * 4
+            yield from [exact._run] * 4
             return
         summary = feature_summary(wide.objective.rows, objective.intercept)
         for reading in readings(objective):
@@ -92,7 +93,6 @@ class Preconditioned:
                 if (steps := stalled - self.monitor.n_iter) > 0:
                     yield partial(wide._run_to_shortest, summary, basis, steps)
                 if self.method.name != self.last_resort.name:
-                    exact = replace(wide, method=self.last_resort)
                     yield partial(exact._run_to_shortest, summary, basis, exact.method.patience)
             if basis.shape[1]:
                 # On X's singular vectors, scaling the columns brings out the weakest direction.
@@ -101,6 +101,8 @@ class Preconditioned:
             space = to_basis(rows, "singular vectors", summary.mean, basis)
             careful = replace(self._within(space), method=self.last_resort)
             yield partial(_lifted, space, careful._run_afresh)
+        # The exact optimum may lie where no float can follow. A damped Hessian stops short of that.
+        yield exact._run
 
     def _within(self, space: Reduction) -> "Preconditioned":
         return replace(
@@ -122,7 +124,8 @@ class Preconditioned:
         """From zeros, if restating the problem has spoilt θ."""
         xp, objective = self.objective.rows.xp, self.objective
         zeros = xp.zeros_like(theta)
-        return self._run(xp.where(objective(theta)[0] <= objective(zeros)[0], theta, zeros))
+        theta = xp.where(objective(theta)[0] <= objective(zeros)[0], theta, zeros)
+        return self._run(theta, self.method.patience if self.monitor.tol else math.inf)
 
     def _run_to_shortest(
         self, summary: Factored, basis: Array, steps: float, theta: Array
@@ -170,7 +173,10 @@ class Preconditioned:
         x = curvature.packed(xp.concat([theta[:1, :] + offset(theta), theta[1:, :]]))
         x = self.method.improve(curvature, x, monitor, lambda x: self.describe(original(x)))
         monitor.tol = asked
-        is_suspect = monitor.is_settled and curvature.is_singular and not objective.l2
+        has_ended = monitor.is_settled or (
+            rows.turn is not None and monitor.n_iter >= curvature.limit
+        )
+        is_suspect = has_ended and curvature.is_singular and not objective.l2
         if curvature.is_too_hard:
             monitor.is_settled = False  # A singular Hessian forecasts nothing.
         elif curvature.is_unbounded or (is_suspect and _is_held_by_nothing(objective, original(x))):
