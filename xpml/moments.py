@@ -88,7 +88,7 @@ class Moments:
         return _noise(xp, norms, self.mean[:n], self.rounding, self.weight**0.5, cutoff, most)
 
     def is_too_far_for_float32(self) -> bool:
-        """Whether float32 would blur a column's mean beside its spread, or overflow its variance."""
+        """Whether float32 would blur a mean beside its column's spread, or overflow a square."""
         xp, squares = namespace_of(self.mean), self.squares
         blur = (xp.eps(xp.float32) / 2 * self.mean[: squares.shape[0]]) ** 2 * self.weight
         is_blurred = (squares > self.weight * self.rounding**2) & (blur > 1e-8 * squares)
