@@ -61,7 +61,9 @@ UNWEIGHTED = {
 
 
 def refused():
-    return pytest.raises(ValueError, match=r"index of \w+ in another order.*\.loc\[.*to_numpy")
+    return pytest.raises(
+        ValueError, match=r"index of \w+ in another order.*(\.loc\[|sort_index).*to_numpy"
+    )
 
 
 @pytest.mark.parametrize("call", WEIGHTED.values(), ids=list(WEIGHTED))
