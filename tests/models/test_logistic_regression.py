@@ -10,6 +10,7 @@ import xpml
 from tests import datasets
 from tests.backends import assert_close, assert_near, host
 from tests.reference import logistic_cost, newton, targets_of, theta_of
+from xpml.backend import namespace_of
 from xpml.solvers.sampling import Form
 
 kinds = pytest.mark.parametrize(
@@ -196,10 +197,16 @@ def test_awkward_data_reaches_the_optimum_in_tens_of_steps(xp, classes, multicla
     assert model.n_iter_ < 80
 
 
-@pytest.mark.parametrize("kind", ["rare columns", "wild cell", "wild cell of the other class"])
-def test_a_head_start_on_a_sample_is_not_misled(xp, kind):
+@pytest.mark.parametrize(
+    "kind", ["rare class", "rare columns", "wild cell", "wild cell of the other class"]
+)
+def test_a_head_start_on_a_sample_is_not_misled(xp, monkeypatch, kind):
+    # A GPU would take so few rows by Newton's method, or at least without a sample.
+    monkeypatch.setattr(namespace_of(xp([0.0])), "work_per_call", 1)
+    monkeypatch.setattr(namespace_of(xp([0.0])), "least_sampled_bytes", 0)
     X, y = awkward(kind, 2, 40_000)
     model = fit(xp, X, y)
+    assert model.method_.startswith("L-BFGS")
     assert_optimal(model, xp.rounded(X), y, steps=60 if kind.startswith("wild") else 35)
     assert model.n_iter_ < 50
 
