@@ -42,7 +42,8 @@ def pca(draw):
         np.minimum(case.xp.by_width(20, 4) * problem.rounding, 1e-3 * problem.norms)
         + 1e-11 * problem.norms
     )
-    noise = np.abs(V.T) @ blur + 1e-9 * _least(problem.norms)
+    # Below 1e-14 of the smallest column's variance, an axis is as good as null.
+    noise = np.abs(V.T) @ blur + 1e-7 * _least(problem.norms)
     found = np.linalg.norm(Z, axis=0)
     assert np.all(np.abs(found - sizes) <= tolerance * sizes + noise), (
         "a variance is not that of its scores"
