@@ -7,30 +7,30 @@ from unittest.mock import patch
 AS_IF = {
     "large": {
         "xpml.data.rows.Rows._block_rows": lambda rows, *_: max(rows.n_rows // 5, 1),
-        "xpml.moments._SMALL_BYTES": 0,
-        "xpml.solvers.least_squares._SMALL_BYTES": 0,
-        "xpml.solvers.newton._MOST_VALUES": 0,
-        "xpml.solvers.sampling._EXACT_FLOPS": 0,
+        "xpml.linalg.moments._SMALL_BYTES": 0,
+        "xpml.solvers.linear.least_squares._SMALL_BYTES": 0,
+        "xpml.solvers.linear.newton._MOST_VALUES": 0,
+        "xpml.solvers.linear.sampling._EXACT_FLOPS": 0,
     },
     "too broad to square": {
         "xpml.data.sparse_rows._MOST_FEATURES_SQUARED": 4,
         "xpml.data.cluster_rows.ClusterRows.square_limit": 4,
     },
     "beyond rescue": {
-        "xpml.solvers.conjugate.MOST_FEATURES_RESCUED": 0,
-        "xpml.solvers.preconditioned.MOST_FEATURES_RESCUED": 0,
+        "xpml.solvers.linear.conjugate.MOST_FEATURES_RESCUED": 0,
+        "xpml.solvers.linear.preconditioned.MOST_FEATURES_RESCUED": 0,
     },
     "many wide rows": {
-        "xpml.solvers.newton._MOST_VALUES": 0,
-        "xpml.solvers.preconditioned._QUICK_ROW_SPACE": 0,
+        "xpml.solvers.linear.newton._MOST_VALUES": 0,
+        "xpml.solvers.linear.preconditioned._QUICK_ROW_SPACE": 0,
     },
     "dear Hessians": {
-        "xpml.solvers.newton._MOST_VALUES": 0,
-        "xpml.solvers.curvature._FIRST_BUDGET": -20,
+        "xpml.solvers.linear.newton._MOST_VALUES": 0,
+        "xpml.solvers.linear.curvature._FIRST_BUDGET": -20,
     },
     "worth iterating": {
-        "xpml.solvers.principal_axes._USUAL_PASSES": 0,
-        "xpml.solvers.principal_axes._LEAST_ITERATED_SIDE": 30,
+        "xpml.linalg.principal_axes._USUAL_PASSES": 0,
+        "xpml.linalg.principal_axes._LEAST_ITERATED_SIDE": 30,
     },
 }
 

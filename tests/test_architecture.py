@@ -11,12 +11,14 @@ import pytest
 ROOT = Path(__file__).parents[1]
 MODULES = sorted(set((ROOT / "xpml").rglob("*.py")) - {ROOT / "xpml" / "__init__.py"})
 LAYERS = [
-    {"exceptions", "extras"},
+    {"exceptions", "extras", "thresholds"},
     {"backend"},
-    {"data"},
-    {"columns", "moments", "objectives"},
+    {"data", "files"},
+    {"linalg"},
+    {"objectives"},
+    {"optimize"},
     {"solvers"},
-    {"files", "metrics"},
+    {"metrics"},
     {"base"},
     {"models"},
     {"persistence", "plot"},

@@ -7,7 +7,7 @@ from tests import datasets
 from tests.backends import assert_close, assert_near
 from xpml.backend import namespace_of
 from xpml.data.rows import Rows
-from xpml.moments import moments, precise_moments
+from xpml.linalg.moments import moments, precise_moments
 
 
 def rows_of(xp, X, weight=None):

@@ -21,9 +21,9 @@ from xpml.models.mlp_regressor import MLPRegressor
 from xpml.models.pca import PCA
 from xpml.models.polynomial_features import PolynomialFeatures
 from xpml.models.standard_scaler import StandardScaler
+from xpml.optimize.minimize import Minimum, check_gradient, minimize
+from xpml.optimize.monitor import Progress
 from xpml.persistence import load, save
-from xpml.solvers.minimize import Minimum, check_gradient, minimize
-from xpml.solvers.monitor import Progress
 
 __version__ = "0.1.0"
 

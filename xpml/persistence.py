@@ -7,32 +7,8 @@ from contextlib import nullcontext
 from typing import Any
 
 from xpml.base.estimator import Estimator
-from xpml.base.transformer import Transformer
-from xpml.files import Contents, read_models, write_models
-from xpml.models.anomaly_detector import GaussianAnomalyDetector
-from xpml.models.collaborative_filter import CollaborativeFilter
-from xpml.models.linear_regression import LinearRegression
-from xpml.models.logistic_regression import LogisticRegression
-from xpml.models.mlp_classifier import MLPClassifier
-from xpml.models.mlp_regressor import MLPRegressor
-from xpml.models.pca import PCA
-from xpml.models.polynomial_features import PolynomialFeatures
-from xpml.models.standard_scaler import StandardScaler
-
-_CLASSES: dict[str, type[Estimator]] = {
-    kind.__name__: kind
-    for kind in (
-        CollaborativeFilter,
-        GaussianAnomalyDetector,
-        LinearRegression,
-        LogisticRegression,
-        MLPClassifier,
-        MLPRegressor,
-        PCA,
-        PolynomialFeatures,
-        StandardScaler,
-    )
-}
+from xpml.base.saving import loaded
+from xpml.files.header import read_models, write_models
 
 
 def save(models: Estimator | Sequence[Estimator], path: Any) -> None:
@@ -79,7 +55,7 @@ def load(path: Any) -> Any:
         file = source if can_seek else io.BytesIO(source.read())
         try:
             contents, is_chain = read_models(file)
-            models = [_built(model) for model in contents]
+            models = [loaded(model) for model in contents]
         except MemoryError:
             raise
         except Exception as error:  # Damaged bytes make zipfile and NumPy raise almost anything.
@@ -87,11 +63,3 @@ def load(path: Any) -> Any:
             cause = error if type(error) is ValueError else f"it is damaged or foreign ({error})"
             raise ValueError(f"{name} cannot be loaded as an xpml model: {cause}.") from error
     return models if is_chain else models[0]
-
-
-def _built(contents: Contents) -> Estimator:
-    model = _CLASSES[contents.kind]().set_params(**contents.params)
-    vars(model).update(contents.state)
-    if isinstance(model, LinearRegression | LogisticRegression | PCA):
-        vars(model).setdefault("method_", "not recorded")  # In a file of version 1.
-    return model.set_output(transform=contents.output) if isinstance(model, Transformer) else model

@@ -166,7 +166,8 @@ def test_units_change_nothing(xp, unit, offset):
 @given(n=st.sampled_from([1, 5, 40, 5000]), exclude=st.booleans(), subset=st.booleans())
 def test_recommend_is_a_full_sort(xp64, monkeypatch, n, exclude, subset):
     monkeypatch.setattr(
-        "xpml.solvers.ranking._slices", lambda xp, count, *_: [slice(0, 2), slice(2, count)]
+        "xpml.solvers.recommender.ranking._slices",
+        lambda xp, count, *_: [slice(0, 2), slice(2, count)],
     )
     pairs, ratings = datasets.ratings(6, 1003, 0.5)
     model = fit(xp64(pairs), xp64(ratings), max_iter=2, tol=0)

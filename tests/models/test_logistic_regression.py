@@ -11,7 +11,7 @@ from tests import datasets
 from tests.backends import assert_close, assert_near, host
 from tests.reference import logistic_cost, newton, targets_of, theta_of
 from xpml.backend import namespace_of
-from xpml.solvers.sampling import Form
+from xpml.solvers.linear.sampling import Form
 
 kinds = pytest.mark.parametrize(
     ("classes", "multiclass"), [(2, "softmax"), (3, "softmax"), (3, "one_vs_all")]
@@ -65,7 +65,7 @@ def test_every_form_of_hessian_reaches_the_optimum(
     xp, as_if_large, monkeypatch, classes, multiclass, form
 ):
     monkeypatch.setattr(
-        "xpml.solvers.curvature.price", lambda rows, asked: 9 if asked is form else np.inf
+        "xpml.solvers.linear.curvature.price", lambda rows, asked: 9 if asked is form else np.inf
     )
     X, y = datasets.classification(500, 8, classes)
     X = xp.rounded((X + 1) * np.logspace(-2, 3, 8))

@@ -11,11 +11,11 @@ from tests.backends import assert_close, assert_near, host
 from xpml.backend import HOST
 from xpml.backend.random import generator, held_out, scattered_indices
 from xpml.data.rows import Rows
+from xpml.linalg.scaling import Scaling, Units
 from xpml.objectives.losses import SQUARED
 from xpml.objectives.networks import ACTIVATIONS, Network, NetworkObjective
-from xpml.solvers.epochs import Epochs
-from xpml.solvers.scaling import Scaling, Units
-from xpml.solvers.two_scales import TwoScales
+from xpml.optimize.epochs import Epochs
+from xpml.solvers.network.two_scales import TwoScales
 
 SOLVERS = ["adam", "sgd", "lbfgs", "gd"]
 

@@ -9,8 +9,9 @@ from tests.backends import assert_close, assert_near, host
 from tests.models.test_logistic_regression import assert_optimal
 from tests.models.test_pca import by_svd
 from tests.reference import ridge, theta_of
-from xpml.solvers import least_squares, newton, preconditioned, principal_axes
-from xpml.solvers.checks.linear import Proposal
+from xpml.linalg import principal_axes
+from xpml.solvers.linear import least_squares, newton, preconditioned
+from xpml.solvers.linear.check import Proposal
 
 X, y = datasets.classification()
 X = X * [1e6, 1, 1e-3, 1] + [1.7e9, 0, 0, 0]

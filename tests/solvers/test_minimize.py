@@ -8,7 +8,7 @@ import xpml
 from tests import datasets
 from tests.backends import assert_close, assert_near, host
 from xpml.backend import namespace_of
-from xpml.solvers.memory import Pairs
+from xpml.optimize.directions import Pairs
 
 
 def rosenbrock(x):

@@ -71,7 +71,7 @@ def test_logistic_regression(xp64, kind, ways, method):
 
 
 def test_many_wide_rows_try_the_diagonal_before_the_row_space(xp64, monkeypatch):
-    monkeypatch.setattr("xpml.solvers.curvature.price", lambda rows, form: np.inf)
+    monkeypatch.setattr("xpml.solvers.linear.curvature.price", lambda rows, form: np.inf)
     X, y = datasets.classification(450, 450)
     with as_if("many wide rows"):
         easy, hard = (xpml.LogisticRegression(l2).fit(xp64(X), xp64(y)) for l2 in (300, 0.1))
@@ -88,7 +88,7 @@ def test_a_stalled_stochastic_fit_is_finished_by_the_careful_route(xp64):
 
 
 def test_conjugate_gradients_that_stall_are_finished_directly(monkeypatch):
-    monkeypatch.setattr("xpml.solvers.conjugate.STALLED_STEPS", 3)
+    monkeypatch.setattr("xpml.solvers.linear.conjugate.STALLED_STEPS", 3)
     X, y = datasets.regression(200, 30)
     with as_if("too broad to square"):
         model = xpml.LinearRegression(1).fit(scipy.sparse.csr_array(X), y)

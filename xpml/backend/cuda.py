@@ -169,11 +169,11 @@ class CudaNamespace(Namespace):
     def bincount(self, codes: Array, weights: Array | None, count: int) -> Array:
         # CuPy's own waits twice to check the codes, and CUB takes 2 kB of scratch for each bin.
         if count == 2:
-            ones = codes.astype(self.wide)
+            ones = codes.astype(self.double)
             both = cupy.stack([1 - ones, ones])
             return both.sum(1) if weights is None else both @ weights
         if count <= _FEW_BINS:  # Atomic additions to so few places would queue up.
-            return cupy.bincount(codes, weights, count).astype(self.wide)
+            return cupy.bincount(codes, weights, count).astype(self.double)
         totals = cupy.zeros(count)
         cupy.add.at(totals, codes, 1.0 if weights is None else weights)
         return totals

@@ -17,7 +17,7 @@ def count_filled(xp: Namespace, X: Array) -> Array:
     """For each column of stored rows, how many of its values are not 0, or are stored at all."""
     if isinstance(X, SparseMatrix):
         return xp.bincount(X.columns, None, X.width)
-    return xp.sum(xp.astype(X != 0, xp.wide), axis=0)
+    return xp.sum(xp.astype(X != 0, xp.double), axis=0)
 
 
 def by_column(summarise: Callable[[Array], list[Array]], X: Array) -> list[Array]:
@@ -46,4 +46,4 @@ def gram(xp: Namespace, parts: list[Array]) -> Array:
     """AᵀA in float64, where A has the rows of all the parts."""
     if len(parts) > 1 and not isinstance(parts[0], SparseMatrix):
         parts = [xp.concat(parts)]  # One long product is quicker than many short ones.
-    return reduce(operator.add, (xp.cast(xp.matmul(part.T, part), xp.wide) for part in parts))
+    return reduce(operator.add, (xp.cast(xp.matmul(part.T, part), xp.double) for part in parts))

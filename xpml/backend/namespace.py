@@ -40,7 +40,7 @@ class Namespace:
         self.device = device
         floats = library.__array_namespace_info__().dtypes(device=device, kind="real floating")
         #: The float for summaries and solver state: float64 where the device has it.
-        self.wide: DType = floats.get("float64", library.float32)
+        self.double: DType = floats.get("float64", library.float32)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
@@ -62,7 +62,7 @@ class Namespace:
     def from_host(self, x: Array) -> Array:
         """A NumPy array on this device."""
         if x.dtype.kind == "f" and x.itemsize != 4:
-            return self.asarray(np.array(x, np.float64), dtype=self.wide)
+            return self.asarray(np.array(x, np.float64), dtype=self.double)
         return self.asarray(np.array(x, x.dtype.newbyteorder("=")))
 
     def begin_upload(self, x: Array) -> Callable[[], Array]:
@@ -184,7 +184,7 @@ class Namespace:
 
     def subtract_as(self, X: Array, shift: Array, dtype: DType) -> Array:
         """`X - shift` as `dtype`. X may be stored in a wider type, whose digits are kept."""
-        exact = dtype if X.dtype == dtype else self.wide
+        exact = dtype if X.dtype == dtype else self.double
         return self.cast(self.cast(X, exact) - self.cast(shift, exact), dtype)
 
     def squared_lengths(self, X: Array, upper: Array, offset: Array) -> Array:

@@ -42,7 +42,7 @@ def scattered_indices(n_rows: int, count: int) -> Array:
 
 def row_draws(xp: Namespace, start: int, count: int) -> Array:
     """A number in [0, 1) for each of `count` rows, evenly spread and fixed by the row's place."""
-    return _golden_turns(xp, xp.arange(start + 1, start + count + 1, dtype=xp.wide))
+    return _golden_turns(xp, xp.arange(start + 1, start + count + 1, dtype=xp.double))
 
 
 @elementwise

@@ -89,7 +89,7 @@ class SparseMatrix:
     def minus(self, shift: Array, dtype: DType) -> "SparseMatrix":
         """Stored rows less a vector, as `dtype`."""
         xp = self.xp
-        shift = xp.cast(xp.cast(shift, dtype), xp.wide) if self.dtype == dtype else shift
+        shift = xp.cast(xp.cast(shift, dtype), xp.double) if self.dtype == dtype else shift
         # Only a column without zeros can lie so far from 0 that an offset would cancel its digits.
         values, outright = self.values, xp.where(self._is_full(), shift, 0.0)
         if xp.any(outright != 0):

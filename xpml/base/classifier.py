@@ -15,6 +15,7 @@ from xpml.data.rows import Rows
 from xpml.data.spelling import doubt_near_spellings, require_distinct_text
 from xpml.data.targets import called, require_given
 from xpml.exceptions import warn
+from xpml.files.fields import Fields
 from xpml.objectives.losses import (
     LOGISTIC,
     SOFTMAX,
@@ -36,6 +37,12 @@ class Classifier(Supervised):
     class_weight: Any
     classes_: Array
     _is_softmax_: bool
+
+    @staticmethod
+    def _declare_classes(fitted: Fields, outputs: int) -> None:
+        fitted["classes", "classes_"].labels(max(outputs, 2))
+        field = fitted["is_softmax", "_is_softmax_"]
+        field.require(not field.flag() or outputs > 1, "false")
 
     def _with_labels(self, rows: Rows, y: Any) -> tuple[Rows, list[float]]:
         """The rows with labels and class weights, and each class's total weight."""

@@ -17,8 +17,8 @@ from xpml.backend import (
 )
 from xpml.backend.sparse import SparseMatrix
 from xpml.base import sklearn_protocol
-from xpml.base.parameters import Parameters
 from xpml.base.routing import Routing
+from xpml.base.saving import Saved
 from xpml.data import chunks
 from xpml.data.arrays import Names, Table, as_numbers, working_dtype
 from xpml.data.blocks import Block
@@ -27,7 +27,6 @@ from xpml.data.indexes import require_aligned
 from xpml.data.rows import Rows
 from xpml.data.sources import rows_of
 from xpml.data.tables import names_array, read_table
-from xpml.files import Contents, write_models
 
 
 class AllOrNothing:
@@ -44,7 +43,7 @@ class AllOrNothing:
             self._model.__dict__ = self._before
 
 
-class Estimator(Parameters, Routing):
+class Estimator(Saved, Routing):
     """Attributes that end in `_` came from a fit."""
 
     _kind: ClassVar[str | None] = None
@@ -65,7 +64,7 @@ class Estimator(Parameters, Routing):
     def __sklearn_is_fitted__(self) -> bool:
         return self._anchor in vars(self)
 
-    # Moving, saving and copying
+    # Moving and copying
 
     def to(self, backend: str) -> Self:
         """A copy whose fitted arrays live on "numpy" or "cupy"."""
@@ -74,26 +73,6 @@ class Estimator(Parameters, Routing):
         for name, value in self._fitted().items():
             setattr(moved, name, copy.deepcopy(move(value, xp)))
         return moved
-
-    def save(self, path: Any) -> None:
-        """Write the fitted model to a `.npz` file, which `xpml.load` opens without a GPU.
-
-        An existing file is replaced only once the new one is complete. A callback is not saved.
-        """
-        write_models(path, [self._contents()], is_chain=False)
-
-    def _contents(self) -> Contents:
-        kind = type(self)
-        if not kind.__module__.startswith("xpml.models."):
-            raise TypeError(
-                f"{kind.__name__} is a subclass, and a model file holds no code: pickle it instead."
-            )
-        self._require_fitted()
-        return Contents(kind.__name__, self.get_params(), self._fitted(), self._chosen_output())
-
-    def _chosen_output(self) -> str | None:
-        """What `set_output` has asked for."""
-        return self.__dict__.get("_sklearn_output_config", {}).get("transform")
 
     def __getstate__(self) -> dict[str, Any]:
         """Pickles hold NumPy arrays, so that they open on a machine without a GPU."""
@@ -108,9 +87,6 @@ class Estimator(Parameters, Routing):
         twin = object.__new__(type(self))  # Not by way of `__getstate__`, which leaves the GPU.
         vars(twin).update(copy.deepcopy(vars(self), memo))
         return twin
-
-    def _fitted(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name[-1] == "_"}
 
     # Fitting and predicting
 
@@ -142,17 +118,17 @@ class Estimator(Parameters, Routing):
                 rows.indexes = indexes
                 rows = rows.kept_near().weighted(sample_weight)
                 if not 1e-15 < rows.heaviest < 1e15:
-                    rows = rows.but(dtype=xp.wide)  # Products would leave float32's range.
+                    rows = rows.but(dtype=xp.double)  # Products would leave float32's range.
                 with rows.parallel():
                     yield rows
 
     def _kept_as(self, rows: Rows, needs_float64: bool) -> Rows:
         """The rows in the float that the results are to be kept in."""
         vars(self).pop("_needs_float64_", None)
-        if not needs_float64 or rows.dtype == rows.xp.wide:
+        if not needs_float64 or rows.dtype == rows.xp.double:
             return rows
         self._needs_float64_ = True
-        return rows.but(dtype=rows.xp.wide)
+        return rows.but(dtype=rows.xp.double)
 
     def _adds_nothing(self, sample_weight: Any) -> bool:
         """Whether a batch for an already fitted model has only weights of 0."""
@@ -216,7 +192,7 @@ class Estimator(Parameters, Routing):
         indexes = require_aligned(X=X, sample_weight=sample_weight)
         X, names = self._matching_table(X)
         with (xp := self._namespace_for(X)[0]).active():
-            rows = rows_of(xp, X, xp.wide, names).kept_near().weighted(sample_weight)
+            rows = rows_of(xp, X, xp.double, names).kept_near().weighted(sample_weight)
             rows.indexes = indexes
             with rows.parallel():
                 yield rows, namespace_of(chunks.example(X))
@@ -240,9 +216,9 @@ class Estimator(Parameters, Routing):
 
         def answer(first_row: int, X: Array) -> Array:
             home, (xp, anchor) = namespace_of(X), self._namespace_for(X)
-            dtype = xp.wide if self._needs_float64_ else working_dtype(xp, self.dtype, X, anchor)
+            dtype = xp.double if self._needs_float64_ else working_dtype(xp, self.dtype, X, anchor)
             is_quantity = self._needs_float64_ and self._kind == "regressor"
-            answer_dtype = xp.wide if is_quantity else working_dtype(xp, None, X)
+            answer_dtype = xp.double if is_quantity else working_dtype(xp, None, X)
             with xp.active():
                 rows = rows_of(xp, X, dtype, names, first_row)
                 formula = prepare(rows)

@@ -6,8 +6,9 @@ from typing import Any
 
 from xpml.backend.random import check_seed
 from xpml.data import settings
-from xpml.solvers.descent import Descent
-from xpml.solvers.monitor import Monitor, Progress
+from xpml.files.fields import Field, Fields
+from xpml.optimize.descent import Descent
+from xpml.optimize.monitor import Monitor, Progress
 
 
 class Monitored:
@@ -23,6 +24,12 @@ class Monitored:
     n_iter_: int
     converged_: bool
     loss_curve_: list[float]
+
+    @staticmethod
+    def _declare_progress(fitted: Fields) -> None:
+        fitted["n_iter", "n_iter_"].whole()
+        fitted["converged", "converged_"].flag()
+        fitted["loss_curve", "loss_curve_"].each(Field.number)
 
     def _is_warm(self) -> bool:
         return settings.flag("warm_start", self.warm_start)

@@ -12,6 +12,7 @@ from xpml.data.headers import with_columns
 from xpml.data.indexes import require_aligned
 from xpml.data.native import column_names
 from xpml.data.rows import Rows
+from xpml.files.fields import Field, Fields
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT
 from xpml.objectives.losses import (
     SQUARED,
@@ -71,6 +72,14 @@ class Regressor(Supervised):
     _target_shape_: list[int]
     #: The columns of y, if it was a frame with several.
     _target_names_: list[str] | None = None
+
+    @staticmethod
+    def _declare_targets(fitted: Fields) -> list[int]:
+        """Returns the shape of one row's targets."""
+        field = fitted["target_shape", "_target_shape_"]
+        field.require(len(shape := field.each(lambda k: k.whole(1))) <= 1, "[] or [targets]")
+        fitted.optional("target_names", "_target_names_").each(Field.text, math.prod(shape))
+        return shape
 
     @property
     def _loss(self) -> Loss:

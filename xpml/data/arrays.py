@@ -176,8 +176,8 @@ def stored_size(values: Array) -> int:
 def working_dtype(xp: Namespace, requested: Any, *inputs: Array) -> DType:
     """The float to compute in: as requested, else float32 only if all inputs are."""
     if requested is None:
-        return xp.float32 if all(map(is_single, inputs)) else xp.wide
-    return xp.float32 if float_name(requested) == "float32" else xp.wide
+        return xp.float32 if all(map(is_single, inputs)) else xp.double
+    return xp.float32 if float_name(requested) == "float32" else xp.double
 
 
 def float_name(dtype: Any) -> str:

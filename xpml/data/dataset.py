@@ -32,7 +32,9 @@ class Dataset:
     n_classes: int = 0
     weight: Array | None = None
     note: Array | None = None
-    turn: tuple[Array, Array] | None = None  # A point and a matrix: X becomes (X − point) matrix.
+    rotation: tuple[Array, Array] | None = (
+        None  # A point and a matrix: X becomes (X − point) matrix.
+    )
     shift: Array | None = None  # Then subtracted from every row.
     transform: Callable[[Array], Array] | None = None  # Then applied to a block's X.
     y_shift: Array | None = None
@@ -74,7 +76,7 @@ class Dataset:
 
     @property
     def n_features(self) -> int:
-        return (self.X if self.turn is None else self.turn[1]).shape[1]
+        return (self.X if self.rotation is None else self.rotation[1]).shape[1]
 
     @property
     def n_outputs(self) -> int:

@@ -13,6 +13,7 @@ from xpml.data.headers import IN_FIT, with_columns
 from xpml.data.labels import Labels, items, read_labels, text_array
 from xpml.data.native import as_frame
 from xpml.data.spelling import plain_text, refuse_spellings, require_distinct_text
+from xpml.files.fields import Fields
 
 
 def pair_columns(pairs: Any, name: str = "pairs") -> tuple[list[Array], list[str] | None]:
@@ -74,6 +75,13 @@ class Vocabulary:
 
     ids: Array
     added: list[Any] = field(default_factory=list)
+
+    @staticmethod
+    def declare(fields: Fields) -> None:
+        ids, field = items(fields["ids"].labels()), fields["added"]
+        added = field.each(lambda key: key.value)
+        is_new = len({*ids, *added}) == len(ids) + len(added)
+        field.require(is_new and (not added or type(added[0]) is type(ids[0])), "further ids")
 
     def __len__(self) -> int:
         return self.ids.shape[0] + len(self.added)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from xpml.backend import Array, Namespace, namespace_of
+from xpml.files.fields import Fields
 
 _SPARE = 16  # Arrays that can grow keep one part in so many free.
 
@@ -46,6 +47,16 @@ class Ratings:
     others: Array
     values: Array
     used: int  # The entries after these are free.
+
+    @staticmethod
+    def declare(fields: Fields, n_rows: int, n_others: int) -> None:
+        room = len(fields["others"].indices(None, n_others, "int32"))
+        fields["values"].floats(room)
+        used = fields["used"].whole(0, room)
+        starts, field = fields["starts"].indices(None, used + 1, "int64"), fields["counts"]
+        counts = field.indices(len(starts), used + 1, "int64")
+        is_inside = len(starts) >= n_rows and (starts + counts).max() <= used >= counts.sum()
+        field.require(is_inside, f"the lengths of {n_rows} lists")
 
     @classmethod
     def of(

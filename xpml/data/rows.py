@@ -31,7 +31,7 @@ class Rows(Dataset):
 
     def targets(self) -> "Rows":
         """The targets, in float64, as the features of rows of their own."""
-        return Rows(self.xp, self.y, self.xp.wide, weight=self.weight, shift=self.y_shift)
+        return Rows(self.xp, self.y, self.xp.double, weight=self.weight, shift=self.y_shift)
 
     def picked(self, numbers: Array) -> Self:
         """A copy of the rows with these numbers, as they are stored."""
@@ -41,7 +41,7 @@ class Rows(Dataset):
     def sample(self, count: int) -> Self:
         """At most `count` rows that have weight, from all over the data, as formulas see them."""
         block = self.probe(count) if self.counted is None else self.take(self._scattered(count))
-        weight = None if block.weight is None else self.xp.cast(block.weight, self.xp.wide)
+        weight = None if block.weight is None else self.xp.cast(block.weight, self.xp.double)
         return type(self)(self.xp, block.X, self.dtype, y=block.y, weight=weight)
 
     def _scattered(self, count: int) -> Array:
@@ -68,7 +68,7 @@ class Rows(Dataset):
         return self._prepared(_taken(self.X, numbers), numbers)
 
     def probe(self, count: int) -> Block:
-        """About `count` rows from all over the data, for a first impression of it."""
+        """About `count` rows from all over the data, with or without weight."""
         if count >= self.n_rows:
             return self.block(0, self.n_rows)
         return self.take(scattered_indices(self.n_rows, count))
@@ -87,8 +87,8 @@ class Rows(Dataset):
         """The block of these rows of X, which are a slice of all, some numbered ones, or all."""
         xp, dtype = self.xp, self.dtype
         X = move(X, xp)
-        if self.turn is not None:
-            X = xp.matmul(minus(xp, X, self.turn[0], xp.wide), self.turn[1])
+        if self.rotation is not None:
+            X = xp.matmul(minus(xp, X, self.rotation[0], xp.double), self.rotation[1])
         X = xp.as_operand(X, dtype) if self.shift is None else minus(xp, X, self.shift, dtype)
         X = X if self.transform is None else self.transform(X)
         y, weight, note = self.y, self.weight, self.note
@@ -214,7 +214,7 @@ class Rows(Dataset):
             and (not self.is_dense or xp.slices_freely(self.X))
         )
         copies = (not is_view) + (self.transform is not None) + 2 * self._streams
-        copies += 2 * (self.turn is not None)
+        copies += 2 * (self.rotation is not None)
         return (scratch + copies * self.row_size) * xp.itemsize(self.dtype)
 
     def _at_once(self, size: int, scratch: int) -> int:

@@ -19,7 +19,7 @@ class SparseRows(Rows):
     @property
     def row_size(self) -> int:
         stored = math.ceil(1.5 * self.X.values.shape[0] / self.n_rows) + 1  # Each has an index too.
-        return stored if self.turn is None else stored + self.n_features
+        return stored if self.rotation is None else stored + self.n_features
 
     @property
     def square_limit(self) -> float:

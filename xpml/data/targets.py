@@ -59,7 +59,7 @@ def read_weights(sample_weight: Any, xp: Namespace, n_rows: int, other: str = "X
         return None
     weight = as_numbers(sample_weight, "sample_weight")
     if weight.ndim == 0:
-        weight = xp.full(n_rows, float(weight), dtype=xp.wide)
+        weight = xp.full(n_rows, float(weight), dtype=xp.double)
     require_rows(weight, "sample_weight", n_rows, other)
     weight = weights_of(weight, xp)
     require_some_weight(float(xp.max(weight)))
@@ -71,7 +71,7 @@ def weights_of(values: Array, xp: Namespace, first_row: int = 0) -> Array:
     name = "sample_weight"
     if values.ndim > 1 and tuple(values.shape[1:]) != (1,):
         raise ValueError(f"{name} must be a vector, but has shape {tuple(values.shape)}.")
-    weight = xp.reshape(xp.cast(move(as_numbers(values, name), xp), xp.wide), (-1,))
+    weight = xp.reshape(xp.cast(move(as_numbers(values, name), xp), xp.double), (-1,))
     require_finite(weight, name, None, first_row)
     if float(xp.min(weight)) < 0:
         row = first_row + int(xp.nonzero(weight < 0)[0][0])

@@ -1,4 +1,12 @@
-"""Checking named values one by one against what they should be."""
+"""How a model declares its saved state: each value's name in the file, attribute and shape.
+
+One declaration serves saving and loading, so a file that was written can be read:
+
+    n = fields["n_features", "n_features_in_"].whole(1)
+    fields["coef", "coef_"].finite(n)
+
+The first name is the file's, and changes only with a migration. The second is free to change.
+"""
 
 import math
 from collections.abc import Callable
@@ -10,142 +18,146 @@ from xpml.backend import Array
 from xpml.data.arrays import is_missing
 from xpml.files.values import Record
 
-Key = str | int
-_LARGEST_COUNT = 2**53
+#: A name in the file and an attribute, or one word for both.
+Names = str | tuple[str, str]
+_LARGEST_COUNT = 2**53  # Counts are computed with as floats.
+
+
+class Field:
+    """One value, which each method checks and returns. In a shape, `None` is any length."""
+
+    def __init__(self, value: Any, place: str, is_saving: bool) -> None:
+        self.value, self._place, self._is_saving = value, place, is_saving
+
+    def require(self, condition: Any, expected: str) -> None:
+        """Refuse the value unless the condition holds."""
+        if not condition:
+            self._refuse(expected)
+
+    def _refuse(self, expected: str) -> NoReturn:
+        raise ValueError(f"{self._place} should be {expected}")
+
+    def _of_type(self, expected: str, *kinds: type) -> Any:
+        value = self.value.item() if isinstance(self.value, np.generic) else self.value
+        self.require(type(value) in kinds, expected)
+        return value
+
+    def flag(self) -> bool:
+        return self._of_type("true or false", bool)
+
+    def text(self, *options: str) -> str:
+        value = self._of_type("text", str)
+        self.require(not options or value in options, f"one of {options}")
+        return value
+
+    def number(self, low: float = -math.inf) -> float:
+        value = self._of_type("a number", float, int)
+        self.require(float(value) >= low, f"a number of at least {low}")
+        return value
+
+    def positive(self) -> float:
+        self.require(0 < self.number() < math.inf, "positive and finite")
+        return self.value
+
+    def whole(self, low: int = 0, high: int = _LARGEST_COUNT) -> int:
+        self.require(low <= self._of_type("an integer", int) <= high, f"from {low} to {high}")
+        return self.value
+
+    def floats(self, *shape: int | None) -> Array:
+        if self._is_saving and isinstance(self.value, float | int | np.floating):
+            self.value = np.asarray(self.value * 1.0)  # As an array, a scalar keeps its width.
+        array = self._shaped(*shape)
+        self.require(array.dtype in (np.float32, np.float64), "float32 or float64")
+        self.require(not np.isnan(array.min(initial=0)), "free of NaN")
+        self.value = array if shape or self._is_saving else array[()]
+        return array
+
+    def finite(self, *shape: int | None) -> Array:
+        self.require(np.isfinite(array := self.floats(*shape)).all(), "finite")
+        return array
+
+    def indices(self, length: int | None, below: int, dtype: str) -> Array:
+        array = self._shaped(length)
+        self.require(array.dtype == dtype, dtype)
+        self.require(0 <= array.min(initial=0) <= array.max(initial=0) < below, f"below {below}")
+        return array
+
+    def labels(self, length: int | None = None) -> Array:
+        """Distinct classes, ids or names, of a type that can be sorted."""
+        array = self._shaped(length)
+        self.require(0 < len(array) == len(set(labels := array.tolist())), "distinct labels")
+        if array.dtype.kind in "fO":
+            self.require(not any(map(is_missing, sorted(labels))), "free of missing values")
+        return array
+
+    def _shaped(self, *shape: int | None) -> Array:
+        array = self._of_type("an array", np.ndarray)
+        pairs = zip(shape, array.shape, strict=False)
+        if array.ndim != len(shape) or any(wanted not in (None, found) for wanted, found in pairs):
+            self._refuse(f"of shape {shape}, not {array.shape}".replace("None", "any"))
+        return array
+
+    def each(self, check: Callable[["Field"], Any], length: int | None = None) -> list[Any]:
+        """A list, with `check` on every item in turn."""
+        given = self._of_type("a list", list)
+        self.require(length in (None, len(given)), f"a list of {length}")
+        items = [Field(one, f"{self._place}.{i}", self._is_saving) for i, one in enumerate(given)]
+        checked = list(map(check, items))
+        self.value = [item.value for item in items]
+        return checked
+
+    def record(self, kind: Any, *sizes: Any) -> Any:
+        """An instance of the dataclass `kind`, which has `declare(fields, *sizes)`."""
+        self.require(type(self.value) is (kind if self._is_saving else Record), "a record")
+        given = Record.of(self.value) if self._is_saving else self.value
+        kind.declare(fields := Fields(dict(given.fields), self._place, self._is_saving), *sizes)
+        instance = self.value if self._is_saving else kind(**fields.checked())
+        self.value = Record(fields.checked()) if self._is_saving else instance
+        return instance
+
+
+class _Absent:
+    """In place of a `Field` that has no value, and so passes every check."""
+
+    def __getattr__(self, check: str) -> Callable[..., None]:
+        return lambda *_: None
 
 
 class Fields:
-    """The values of a model, a record or a list. Each method checks one, keeps it and returns it.
+    """The values of a model or a record: from attributes if saving, and else from a file."""
 
-    In a shape, `None` stands for any length.
-    """
+    def __init__(self, given: dict[str, Any], place: str, is_saving: bool) -> None:
+        self._given, self._place, self._is_saving = given, place, is_saving
+        self._taken: dict[str, Field] = {}
 
-    def __init__(self, given: dict[Any, Any], place: str) -> None:
-        self._given, self._place = given, place
-        self._kept: dict[Any, Any] = {}
+    def _ends(self, names: Names) -> tuple[str, str]:
+        """The name that a value comes by, and the name that it goes to."""
+        in_file, attribute = (names, names) if isinstance(names, str) else names
+        return (attribute, in_file) if self._is_saving else (in_file, attribute)
 
-    def __contains__(self, key: Key) -> bool:
-        return key in self._given
+    def has(self, names: Names, kind: type = object) -> bool:
+        """Whether the value is there. If saving, it must also be of this kind."""
+        source = self._ends(names)[0]
+        is_there = source in self._given
+        return is_there and (not self._is_saving or isinstance(self._given[source], kind))
 
-    def __len__(self) -> int:
-        return len(self._given)
+    def __getitem__(self, names: Names) -> Field:
+        source, target = self._ends(names)
+        if source not in self._given:
+            raise ValueError(f"{self._place} lacks {source!r}")
+        field = Field(self._given.pop(source), f"{self._place}.{source}", self._is_saving)
+        return self._taken.setdefault(target, field)
 
-    def checked(self) -> dict[Any, Any]:
-        """All the values, once each has been asked for."""
-        if unknown := self._given.keys() - self._kept.keys():
-            raise ValueError(f"{self._place} has the unknown entry {min(unknown)!r}")
-        return self._kept
+    def optional(self, *names: str) -> Any:
+        """A field that may be missing."""
+        return self[names[0], names[-1]] if self.has((names[0], names[-1])) else _Absent()
 
-    def require(self, condition: Any, key: Key, expected: str) -> None:
-        """Refuse the value unless the condition holds."""
-        if not condition:
-            self._refuse(key, expected)
+    def nullable(self, *names: str) -> Any:
+        """A field that may be `None`."""
+        return _Absent() if (field := self[names[0], names[-1]]).value is None else field
 
-    def _refuse(self, key: Key, expected: str) -> NoReturn:
-        raise ValueError(f"{self._place}.{key} should be {expected}")
-
-    def _take(self, key: Key, kinds: tuple[type, ...], expected: str) -> Any:
-        if key not in self._given or type(self._given[key]) not in kinds:
-            self._refuse(key, expected)
-        return self._kept.setdefault(key, self._given[key])
-
-    def is_none(self, key: Key) -> bool:
-        """Whether an optional value is `None`, in which case there is nothing more to check."""
-        if is_none := key in self._given and self._given[key] is None:
-            self._kept[key] = None
-        return is_none
-
-    def flag(self, key: Key) -> bool:
-        return self._take(key, (bool,), "true or false")
-
-    def text(self, key: Key, *options: str) -> str:
-        value = self._take(key, (str,), "text")
-        self.require(not options or value in options, key, f"one of {options}")
-        return value
-
-    def number(self, key: Key, low: float = -math.inf) -> float:
-        value = self._take(key, (float, int), "a number")
-        self.require(float(value) >= low, key, f"a number of at least {low}")
-        return value
-
-    def weight(self, key: Key) -> float:
-        """A number that others are divided by."""
-        self.require(0 < self.number(key) < math.inf, key, "positive and finite")
-        return self._kept[key]
-
-    def whole(self, key: Key, low: int = 0, high: int = _LARGEST_COUNT) -> int:
-        value = self._take(key, (int,), "an integer")
-        self.require(low <= value <= high, key, f"from {low} to {high}")
-        return value
-
-    def floats(self, key: Key, *shape: int | None) -> Array:
-        array = self._shaped(key, shape)
-        self.require(array.dtype in (np.float32, np.float64), key, "float32 or float64")
-        self.require(not np.isnan(array.min(initial=0)), key, "free of NaN")
-        self._kept[key] = array if shape else array[()]
-        return array
-
-    def finite(self, key: Key, *shape: int | None) -> Array:
-        """`floats` that predictions are made from."""
-        self.require(np.isfinite(array := self.floats(key, *shape)).all(), key, "finite")
-        return array
-
-    def indices(self, key: Key, length: int | None, below: int, dtype: str) -> Array:
-        array = self._shaped(key, (length,))
-        is_inside = (
-            array.dtype == dtype and 0 <= array.min(initial=0) <= array.max(initial=0) < below
-        )
-        self.require(is_inside, key, f"{dtype} values below {below}")
-        return array
-
-    def labels(self, key: Key, length: int | None = None) -> Array:
-        """Distinct classes, ids or names, of a type that can be sorted."""
-        array = self._shaped(key, (length,))
-        self.require(0 < len(array) == len(set(labels := array.tolist())), key, "distinct labels")
-        if array.dtype.kind in "fO":
-            self.require(not any(map(is_missing, sorted(labels))), key, "free of missing values")
-        return array
-
-    def n_axes(self, key: Key) -> int:
-        return self._take(key, (np.ndarray,), "an array").ndim
-
-    def _shaped(self, key: Key, shape: tuple[int | None, ...]) -> Array:
-        array = self._take(key, (np.ndarray,), "an array")
-        fits = array.ndim == len(shape) and all(
-            wanted in (None, found) for wanted, found in zip(shape, array.shape, strict=True)
-        )
-        if not fits:
-            self._refuse(key, f"of shape {shape}, not {array.shape}".replace("None", "any"))
-        return array
-
-    def each(
-        self, key: Key, check: Callable[["Fields", int], object], length: int | None = None
-    ) -> list[Any]:
-        """A list, with `check(items, i)` for every item."""
-        given = self._take(key, (list,), "a list")
-        self.require(length in (None, len(given)), key, f"a list of {length}")
-        items = Fields(dict(enumerate(given)), f"{self._place}.{key}")
-        for i in range(len(given)):
-            check(items, i)
-        self._kept[key] = list(items.checked().values())
-        return self._kept[key]
-
-    def anything(self, key: Key) -> Any:
-        """A value that its owner checks."""
-        return self._kept.setdefault(key, self._given[key])
-
-    def holds(self, key: Key, kind: type) -> bool:
-        """Whether the value is a record of this kind."""
-        return isinstance(value := self._given.get(key), Record) and value.kind == kind.__name__
-
-    def record(self, key: Key, kind: type, check: Callable[..., object], *sizes: Any) -> Any:
-        """An instance of the dataclass `kind`, whose fields pass `check(fields, *sizes)`."""
-        self.require(self.holds(key, kind), key, f"a {kind.__name__} record")
-        fields = Fields(self._given[key].fields, f"{self._place}.{key}")
-        check(fields, *sizes)
-        self._kept[key] = kind(**fields.checked())
-        return self._kept[key]
-
-    def optional(self, key: Key, kind: type, check: Callable[..., object], *sizes: Any) -> Any:
-        """A `record`, or `None`."""
-        return None if self.is_none(key) else self.record(key, kind, check, *sizes)
+    def checked(self) -> dict[str, Any]:
+        """All the values under their new names, once each has been declared."""
+        if self._given:
+            raise ValueError(f"{self._place} has the unknown entry {min(self._given)!r}")
+        return {name: field.value for name, field in self._taken.items()}

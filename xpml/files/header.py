@@ -2,7 +2,6 @@
 
 import copy
 import json
-import numbers
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -12,41 +11,35 @@ from xpml.backend.random import generator
 from xpml.data.arrays import float_name
 from xpml.data.frames import OUTPUTS
 from xpml.files.archive import read_arrays, write_arrays
-from xpml.files.fields import Fields
-from xpml.files.layouts import LAYOUTS
+from xpml.files.migration import from_format_1
 from xpml.files.values import decoded_fields, encoded_fields
 
 VERSION = 2
 
 
 class Contents(NamedTuple):
-    """One model: its class's name, its constructor's arguments, and its fitted attributes."""
+    """One model, under the names of the file."""
 
     kind: str
     params: dict[str, Any]
-    state: dict[str, Any]
+    fitted: dict[str, Any]  # All that its answers need.
+    resuming: dict[str, Any]  # What only further training needs.
     output: str | None  # The choice of `set_output`.
 
 
 def write_models(path: Any, models: list[Contents], is_chain: bool) -> None:
-    """Write the models, once it is certain that they can be read back."""
+    """Nothing is written unless every value can be."""
     arrays: dict[str, Array] = {}
     entries = [
         {
             "class": kind,
             "output": output,
-            "params": encoded_fields(_plain_params(params), f"{i}", arrays),
-            "state": encoded_fields(_with_array_scalars(state), f"{i}", arrays),
+            "params": encoded_fields(_plain_params(params), f"{i}.params", arrays),
+            "fitted": encoded_fields(fitted, f"{i}", arrays),
+            "resuming": encoded_fields(resuming, f"{i}", arrays),
         }
-        for i, (kind, params, state, output) in enumerate(models)
+        for i, (kind, params, fitted, resuming, output) in enumerate(models)
     ]
-    try:
-        for entry in entries:
-            _contents(entry, dict(arrays))
-    except ValueError as error:
-        raise ValueError(
-            f"The model was changed after its fit, so it cannot be saved: {error}."
-        ) from None
     header = {"format": "xpml", "version": VERSION, "chain": is_chain, "models": entries}
     write_arrays(path, {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)} | arrays)
 
@@ -60,13 +53,6 @@ def _plain_params(params: dict[str, Any]) -> dict[str, Any]:
     return plain
 
 
-def _with_array_scalars(state: dict[str, Any]) -> dict[str, Any]:
-    """A lone intercept is stored as an array, which keeps its float width."""
-    if isinstance(state.get("intercept_"), numbers.Real):
-        return state | {"intercept_": np.asarray(state["intercept_"] * 1.0)}
-    return state
-
-
 def read_models(file: IO[bytes]) -> tuple[list[Contents], bool]:
     """The models in a file, and whether they were saved as a chain."""
     arrays = read_arrays(file, required="header")
@@ -78,10 +64,11 @@ def read_models(file: IO[bytes]) -> tuple[list[Contents], bool]:
             )
         case {
             "format": "xpml",
-            "version": 1 | 2,  # Version 2 only adds entries, which a model can do without.
+            "version": 1 | 2 as version,
             "chain": bool(is_chain),
             "models": [*entries],
         } if len(entries) == 1 or (is_chain and entries):
+            entries = list(map(from_format_1, entries)) if version == 1 else entries
             models = [_contents(entry, arrays) for entry in entries]
         case _:
             raise ValueError("its header is not that of a model file")
@@ -92,15 +79,15 @@ def read_models(file: IO[bytes]) -> tuple[list[Contents], bool]:
 
 def _contents(entry: Any, arrays: dict[str, Array]) -> Contents:
     match entry:
-        case {"class": str(kind)} if kind not in LAYOUTS:
-            raise ValueError(f"{kind[:100]!r} is not one of xpml's models")
         case {
             "class": str(kind),
             "params": dict(params),
-            "state": dict(state),
+            "fitted": dict(fitted),
+            "resuming": dict(resuming),
             "output": output,
         } if output in (*OUTPUTS, None):
-            fields = Fields(decoded_fields(state, arrays), kind)
-            LAYOUTS[kind](fields)
-            return Contents(kind, decoded_fields(params, arrays), fields.checked(), output)
+            params, fitted, resuming = (
+                decoded_fields(part, arrays) for part in (params, fitted, resuming)
+            )
+            return Contents(kind, params, fitted, resuming, output)
     raise ValueError("its header has a model without a class, params, state and output")

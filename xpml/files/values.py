@@ -27,10 +27,14 @@ _FROM_TEXT: dict[str, Callable[[str], Any]] = {
 
 
 class Record(NamedTuple):
-    """The fields of a dataclass. No class is built until a layout asks for it by this name."""
+    """Named values. No class is built from them until a model's declaration asks for one."""
 
-    kind: str
     fields: dict[str, Any]
+
+    @classmethod
+    def of(cls, instance: Any) -> "Record":
+        names = (field.name for field in dataclasses.fields(instance))
+        return cls({name: getattr(instance, name) for name in names})
 
 
 def encoded(value: Any, place: str, arrays: dict[str, Array]) -> Any:
@@ -47,14 +51,13 @@ def encoded(value: Any, place: str, arrays: dict[str, Array]) -> Any:
             return {"objects": encoded(value.tolist(), place, arrays)}
         arrays[place] = value
         return {"array": place}
+    if isinstance(value, Record):
+        return {"record": encoded_fields(value.fields, place, arrays)}
     if isinstance(value, list | tuple | range):
         items = [encoded(item, f"{place}.{i}", arrays) for i, item in enumerate(value)]
         return items if isinstance(value, list) else {"tuple": items}
     if isinstance(value, Mapping):
         return {"dict": encoded([list(pair) for pair in value.items()], place, arrays)}
-    if dataclasses.is_dataclass(value):
-        fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-        return {"record": [type(value).__name__, encoded_fields(fields, place, arrays)]}
     return _as_text(value)
 
 
@@ -100,8 +103,8 @@ def decoded(node: Any, arrays: dict[str, Array]) -> Any:
             return tuple(decoded(items, arrays))
         case [("dict", list(pairs))]:
             return dict(decoded(pairs, arrays))
-        case [("record", [str(kind), dict(fields)])]:
-            return Record(kind, decoded_fields(fields, arrays))
+        case [("record", dict(fields))]:
+            return Record(decoded_fields(fields, arrays))
         case [(kind, str(text))] if kind in _FROM_TEXT:
             return _FROM_TEXT[kind](text)
     raise ValueError(f"its header has an entry of the unknown kind {list(node)[:3]}")

@@ -8,8 +8,8 @@ from xpml.data.arrays import as_numbers, require_finite, require_rows
 from xpml.data.blocks import Block
 from xpml.data.rows import Rows
 from xpml.data.targets import read_weights, require_target_shape
+from xpml.linalg.moments import Moments
 from xpml.metrics.arguments import on_device, summed
-from xpml.moments import Moments
 
 _SCRATCH = 6
 # A spread within a few float64 roundings of the mean, as of 0.3 beside 0.1 + 0.2, is none.
@@ -59,7 +59,7 @@ def _errors_and_truth(y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[Arr
         rows = _paired(xp, y_true, y_pred, sample_weight)
         # Starting from an actual value makes a constant's variance exactly 0.
         row = 0 if rows.weight is None else int(xp.argmax(rows.weight))
-        anchor = xp.cast(rows.X[row, :], xp.wide)
+        anchor = xp.cast(rows.X[row, :], xp.double)
 
         def sums(block: Block) -> tuple[Array, ...]:
             gaps = block.X - anchor
@@ -71,7 +71,7 @@ def _errors_and_truth(y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[Arr
         (errors, total, squares), weight = move(found, HOST), rows.total_weight
         mean = move(anchor, HOST) + total / weight
         scatter = HOST.maximum(squares - total * (total / weight), 0.0)
-        return errors, Moments(weight, mean, scatter, 0 * mean, xp.eps(xp.wide))
+        return errors, Moments(weight, mean, scatter, 0 * mean, xp.eps(xp.double))
 
 
 def _paired(xp: Namespace, y_true: Any, y_pred: Any, sample_weight: Any) -> Rows:
@@ -83,7 +83,7 @@ def _paired(xp: Namespace, y_true: Any, y_pred: Any, sample_weight: Any) -> Rows
     truth, guess = xp.reshape(truth, (m, -1)), xp.reshape(guess, (m, -1))
     if truth.shape != guess.shape:
         raise ValueError(f"y_true has {truth.shape[1]} targets, but y_pred has {guess.shape[1]}.")
-    return Rows(xp, truth, xp.wide, y=guess, weight=read_weights(sample_weight, xp, m, "y_true"))
+    return Rows(xp, truth, xp.double, y=guess, weight=read_weights(sample_weight, xp, m, "y_true"))
 
 
 def _squares(xp: Namespace, values: Array, block: Block) -> Array:

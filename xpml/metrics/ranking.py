@@ -52,7 +52,7 @@ def ndcg_at_k(relevant: Any, recommended: Any, k: int = 10, *, gains: Any = None
         n_users = truth.counts.shape[0]
 
         def discounted(users: Array, ranks: Array, gains: Array) -> Array:
-            worth = xp.where(ranks < k, gains / xp.log2(xp.astype(ranks, xp.wide) + 2), 0.0)
+            worth = xp.where(ranks < k, gains / xp.log2(xp.astype(ranks, xp.double) + 2), 0.0)
             return xp.bincount(users, worth, n_users)
 
         owners, by_gain = truth.owners(), xp.argsort(-truth.values, stable=True)
@@ -72,11 +72,11 @@ def _hits(xp: Namespace, relevant: Any, recommended: Any, k: int, gains: Any) ->
     require_distinct_ids((users, items), names, "relevant")
     m, n_users, n_items = users.codes.shape[0], len(users.classes), len(items.classes)
     gains = (
-        xp.ones(m, dtype=xp.wide)
+        xp.ones(m, dtype=xp.double)
         if gains is None
         else read_targets(gains, xp, m, "gains", "relevant")
     )
-    gains = xp.reshape(xp.cast(gains, xp.wide), (m,))
+    gains = xp.reshape(xp.cast(gains, xp.double), (m,))
     if xp.min(gains) < 0:
         raise ValueError("gains must be 0 or more: shift the ratings, or clip them at 0.")
     truth = Ratings.of(xp, users.codes, items.codes, gains, n_users, n_items)

@@ -65,7 +65,7 @@ def precision_recall_f1(
     with on_device(y_true, y_pred) as xp:
         truth, guess, weight = _label_pair(xp, y_true, y_pred, sample_weight)
         classes = items(truth.classes)
-        right = xp.astype(truth.codes == guess.codes, xp.wide)
+        right = xp.astype(truth.codes == guess.codes, xp.double)
         hits = xp.floats(
             xp.bincount(truth.codes, right if weight is None else right * weight, len(classes))
         )
@@ -109,7 +109,7 @@ def log_loss(
         m = truth.codes.shape[0]
         p = read_targets(probabilities, xp, m, "probabilities", "y_true")
         least = xp.eps(p.dtype)
-        p = xp.reshape(xp.cast(p, xp.wide), (m, -1))
+        p = xp.reshape(xp.cast(p, xp.double), (m, -1))
         labels, columns = items(truth.classes), xp.astype(truth.codes, xp.int64)
         if p.shape[1] == 1:
             is_of_first = _class_named(probabilities, labels) == labels[0]
@@ -168,7 +168,7 @@ def weight_up_to_each_score(
     ranked = xp.take(scores, order, axis=0)
     edge = xp.ones(1, dtype=xp.bool)
     cuts = xp.nonzero(xp.concat([edge, ranked[1:] != ranked[:-1], edge]))[0]
-    positive = xp.astype(xp.take(is_positive, order, axis=0), xp.wide)
+    positive = xp.astype(xp.take(is_positive, order, axis=0), xp.double)
     weight = 1.0 if weight is None else xp.take(weight, order, axis=0)
     positives, negatives = (
         xp.take(xp.cumulative_sum(side * weight, include_initial=True), cuts, axis=0)

@@ -7,7 +7,7 @@ from xpml.backend import HOST, Array, Namespace, move
 from xpml.extras import optional
 from xpml.objectives.linear_model import LinearObjective
 from xpml.objectives.losses import SQUARED
-from xpml.solvers.inference import Inference
+from xpml.solvers.linear.inference import Inference
 
 
 @dataclass(frozen=True, repr=False, eq=False)

@@ -9,6 +9,7 @@ from typing import Any, NoReturn, Self
 from xpml.backend import Array, Namespace, move, namespace_of
 from xpml.backend.random import check_seed, generator
 from xpml.base.estimator import Estimator
+from xpml.base.saving import declare_features
 from xpml.data import chunks, settings
 from xpml.data.arrays import as_array, is_single, require_finite, require_rows
 from xpml.data.blocks import Block
@@ -17,11 +18,12 @@ from xpml.data.labels import read_anomalies
 from xpml.data.rows import Rows
 from xpml.data.sources import rows_of
 from xpml.data.targets import read_weights
+from xpml.files.fields import Field, Fields
+from xpml.linalg.moments import Moments, moments, precise_moments, require_square
 from xpml.metrics.scores import best_cut
-from xpml.moments import Moments, moments, precise_moments, require_square
 from xpml.objectives.gaussian import Gaussian
-from xpml.solvers.calibration import Distances, Reservoir
-from xpml.solvers.left_out import LeftOut
+from xpml.solvers.gaussian.calibration import Distances, Reservoir
+from xpml.solvers.gaussian.left_out import LeftOut
 
 _ROWS_PER_FEATURE = 10
 _DISTINCT_PER_FEATURE = 3  # With fewer, a fresh row's distance is inflated by half or more.
@@ -77,6 +79,21 @@ class GaussianAnomalyDetector(Estimator):
     ) -> None:
         self._store(locals())
 
+    @classmethod
+    def _declare(cls, fitted: Fields, resuming: Fields) -> None:
+        n = declare_features(fitted)
+        is_diagonal = fitted["gaussian", "_gaussian_"].record(Gaussian, n).whitening is None
+        fitted["mean", "mean_"].finite(n)
+        fitted["covariance", "covariance_"].floats(*([n] if is_diagonal else [n, n]))
+        fitted["threshold", "threshold_"].number()
+        fitted.optional("f1", "f1_").number(0)
+        resuming["count", "_count_"].positive()
+        resuming["moments", "_summary_"].record(Moments, n, 0, None if is_diagonal else False)
+        resuming["distances", "_distances_"].record(Distances)
+        resuming.nullable("distances_of_fit", "_earlier_").record(Distances)
+        resuming.nullable("reservoir", "_reservoir_").record(Reservoir, n)
+        resuming.optional("tuning", "_tuning_").each(Field.number, 2)
+
     # Fitting
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -114,7 +131,7 @@ class GaussianAnomalyDetector(Estimator):
                 self._earlier_ = self._reservoir_ = None
             else:
                 is_diagonal, inflation = earlier.scatter.ndim == 1, self._gaussian_.inflation(seen)
-            batch = moments(rows.but(dtype=rows.xp.wide), diagonal=is_diagonal)
+            batch = moments(rows.but(dtype=rows.xp.double), diagonal=is_diagonal)
             rng = generator(self.random_state, int(seen))
             self._reservoir_ = Reservoir.extended(self._reservoir_, rows, rng)
             summary = batch if earlier is None else earlier + batch
@@ -181,7 +198,7 @@ class GaussianAnomalyDetector(Estimator):
 
     def _calibrated_threshold(self) -> float:
         distances = self._distances_
-        rate, factor = getattr(self, "_tuning_", None) or [distances.rate or self._rate(), 1.0]
+        rate, factor = getattr(self, "_tuning_", None) or [distances.rate, 1.0]
         return self._gaussian_.log_peak - (factor * distances.exceeded_by(rate) + _MARGIN) / 2
 
     def _hand_set_threshold(self) -> float | None:
@@ -254,7 +271,7 @@ class GaussianAnomalyDetector(Estimator):
         require_aligned(X=X, sample_weight=sample_weight)
         scores = self.score_samples(X)[:, None]
         with (xp := namespace_of(chunks.example(scores))).active():
-            rows = rows_of(xp, scores, xp.wide, None).kept_near().weighted(sample_weight)
+            rows = rows_of(xp, scores, xp.double, None).kept_near().weighted(sample_weight)
             return float(rows.mean()[0])
 
     @property
@@ -274,9 +291,9 @@ class GaussianAnomalyDetector(Estimator):
     ) -> Array:
         def prepare(rows: Rows) -> Callable[[Block], Array]:
             xp, gaussian = rows.xp, move(self._gaussian_, rows.xp)
-            dtype = xp.wide if gaussian.needs_float64 else rows.dtype
+            dtype = xp.double if gaussian.needs_float64 else rows.dtype
             squares = measure(gaussian, dtype)
-            most = 1e30 if is_single(rows.X) or dtype != xp.wide else 1e300
+            most = 1e30 if is_single(rows.X) or dtype != xp.double else 1e300
 
             def formula(block: Block) -> Array:
                 found = squares(xp.cast(block.X, dtype))

@@ -19,10 +19,11 @@ from xpml.data.labels import Labels, items
 from xpml.data.ratings import Ratings, with_room
 from xpml.data.rows import Rows
 from xpml.data.targets import read_targets
+from xpml.files.fields import Field, Fields
 from xpml.models.factor_model import FactorModel
-from xpml.solvers.als import Penalty, padded, solved_rows
-from xpml.solvers.factorisation import Factorisation
-from xpml.solvers.monitor import Progress
+from xpml.optimize.monitor import Progress
+from xpml.solvers.recommender.als import FactorPenalty, padded, solved_rows
+from xpml.solvers.recommender.training import RatingsProblem
 
 _MOST_FACTORS = 4096
 _OVERFLOW = "ratings has values so large that the computation overflows."
@@ -61,7 +62,7 @@ class CollaborativeFilter(Monitored, FactorModel):
     l2: float | str
     center: str | None
     solver: str
-    _penalty_: Penalty
+    _penalty_: FactorPenalty
 
     def __init__(
         self,
@@ -81,6 +82,21 @@ class CollaborativeFilter(Monitored, FactorModel):
     ) -> None:
         self._store(locals())
 
+    @classmethod
+    def _declare(cls, fitted: Fields, resuming: Fields) -> None:
+        n_users = len(fitted["user_ids", "_user_ids_"].record(Vocabulary))
+        n_items = len(fitted["item_ids", "_item_ids_"].record(Vocabulary))
+        things, users = fitted["item_table", "_item_table_"], fitted["user_table", "_user_table_"]
+        things.require((width := things.finite(n_items + 2, None).shape[1]) > 1, "factors and bias")
+        users.require(users.finite(None, width).shape[0] > n_users, f"more than {n_users} rows")
+        fitted["history", "_history_"].record(Ratings, n_users, n_items)  # To exclude what is seen.
+        fitted["mean", "mean_"].number()
+        fitted["scale", "_scale_"].positive()
+        fitted["range", "_range_"].each(Field.number, 2)
+        fitted.nullable("pair_names", "_pair_names_").each(Field.text, 2)
+        cls._declare_progress(fitted)
+        resuming["penalty", "_penalty_"].record(FactorPenalty)
+
     def fit(self, pairs: Any, ratings: Any) -> Self:
         """Fit to m (user, item) pairs and their ratings. A repeated pair keeps its last rating."""
         solver = settings.choice("solver", self.solver, "als", "lbfgs")
@@ -91,7 +107,7 @@ class CollaborativeFilter(Monitored, FactorModel):
             users, things = read_pairs(pairs, xp)
             require_distinct_ids((users, things), names)
             values = _read_ratings(ratings, xp, users)
-            values = xp.cast(values, xp.wide) if values.dtype != xp.float32 else values
+            values = xp.cast(values, xp.double) if values.dtype != xp.float32 else values
             dtype, n_items = working_dtype(xp, self.dtype, values), len(things.classes)
             history = Ratings.of(xp, users.codes, things.codes, values, len(users.classes), n_items)
             tables = self._first_tables(xp, users, things, dtype)
@@ -104,10 +120,10 @@ class CollaborativeFilter(Monitored, FactorModel):
             history = replace(history, values=self._scaled(xp, history.values, dtype))
             means, residuals = 0.0, history
             if self.center == "item_mean":
-                totals = xp.bincount(history.others, xp.cast(history.values, xp.wide), n_items)
+                totals = xp.bincount(history.others, xp.cast(history.values, xp.double), n_items)
                 means = xp.cast(totals / xp.bincount(history.others, None, n_items), dtype)
                 residuals = replace(history, values=history.values - xp.take(means, history.others))
-            problem = Factorisation(xp, residuals, tables, self._penalty_)
+            problem = RatingsProblem(xp, residuals, tables, self._penalty_)
             with self._monitored(1e-2 if solver == "als" else 1e-4) as monitor:
                 monitor.unit = self._scale_**2
                 method = problem.alternate if solver == "als" else problem.descend
@@ -151,21 +167,21 @@ class CollaborativeFilter(Monitored, FactorModel):
             tables.append(table)
         return tables
 
-    def _measure(self, xp: Namespace, history: Ratings) -> Penalty:
+    def _measure(self, xp: Namespace, history: Ratings) -> FactorPenalty:
         """Set the ratings' mean, scale and range, and return the penalty on that scale."""
         center = settings.choice("center", self.center, "biases", "item_mean", None)
         l2, values = settings.unless_auto(settings.number, "l2", self.l2), history.values
-        rows = Rows(xp, values[:, None], xp.wide)
+        rows = Rows(xp, values[:, None], xp.double)
         variance = rows.but(shift=(mean := rows.mean())).mean(2)
-        ends = (xp.cast(end(values), xp.wide) for end in (xp.min, xp.max))
+        ends = (xp.cast(end(values), xp.double) for end in (xp.min, xp.max))
         low, high, mean, deviation = xp.scalars(*ends, mean[0], xp.sqrt(variance[0]))
         if not math.isfinite(deviation):
             raise ValueError(_OVERFLOW)
         self._range_, self.mean_ = [low, high], mean if center else 0.0
         self._scale_ = deviation if low < high and deviation else abs(high) or 1.0
         if l2 is None:
-            return Penalty.for_noise(has_bias=center == "biases")
-        return Penalty(l2 / self._scale_, l2 if center == "biases" else None)
+            return FactorPenalty.for_noise(has_bias=center == "biases")
+        return FactorPenalty(l2 / self._scale_, l2 if center == "biases" else None)
 
     def _scaled(self, xp: Namespace, values: Array, dtype: Any) -> Array:
         return xp.cast((values - self.mean_) / self._scale_, dtype)
@@ -190,7 +206,7 @@ class CollaborativeFilter(Monitored, FactorModel):
             known = self._user_ids_.lookup(keys, "user")
             what = self._item_ids_.positions(things, "item")
             rows, rated, values = self._history_.entries(xp.asarray(known, dtype=xp.int64))
-            usable, given = what >= 0, xp.cast(given, xp.wide)
+            usable, given = what >= 0, xp.cast(given, xp.double)
             lists = Ratings.of(
                 xp,
                 xp.concat([rows, xp.astype(users.codes, xp.int64)[usable]]),

@@ -13,7 +13,7 @@ from xpml.data.indexes import require_aligned
 from xpml.data.labels import Labels
 from xpml.data.labels import items as listed
 from xpml.data.ratings import Ratings
-from xpml.solvers.ranking import best_matches, pair_scores
+from xpml.solvers.recommender.ranking import best_matches, pair_scores
 
 
 class Recommendations(NamedTuple):

@@ -11,9 +11,9 @@ from xpml.data.rows import Rows
 from xpml.metrics.summary import Summary, summary_of
 from xpml.objectives.linear_model import LinearObjective
 from xpml.objectives.losses import Loss
-from xpml.solvers.checks.linear import USUAL_TOL, Fit
-from xpml.solvers.inference import infer
-from xpml.solvers.linear_descent import descend
+from xpml.solvers.linear.check import USUAL_TOL, Fit
+from xpml.solvers.linear.inference import infer
+from xpml.solvers.linear.stochastic import descend
 
 
 class LinearModel(Iterative, Supervised):
@@ -61,9 +61,9 @@ class LinearModel(Iterative, Supervised):
     def _iterate(self, objective: LinearObjective, intercepts: list[float]) -> None:
         """Minimise from the last fit if there is one, else from these intercepts and no slopes."""
         rows, xp, descent = objective.rows, objective.rows.xp, self._descent("lbfgs")
-        theta = xp.zeros((1 + rows.n_features, rows.n_outputs), dtype=xp.wide)
+        theta = xp.zeros((1 + rows.n_features, rows.n_outputs), dtype=xp.double)
         if objective.intercept and not descent.rate:  # The textbook starts from zeros.
-            theta[0, :] = xp.asarray(intercepts, dtype=xp.wide)
+            theta[0, :] = xp.asarray(intercepts, dtype=xp.double)
         if hasattr(self, "coef_"):
             last = self._start(objective)
             # On new data the last fit can be so far off that its curvature has vanished.
@@ -93,12 +93,12 @@ class LinearModel(Iterative, Supervised):
         """The fitted parameters in the layout of the objectives."""
         intercepts = xp.reshape(move(self.intercept_, xp), (1, -1))
         slopes = xp.reshape(move(self.coef_, xp), (intercepts.shape[1], -1)).T
-        return xp.cast(xp.concat([intercepts, slopes]), xp.wide)
+        return xp.cast(xp.concat([intercepts, slopes]), xp.double)
 
     def _keep_fit(self, fit: Fit, rows: Rows) -> None:
         self.method_ = fit.method
         rows = self._kept_as(rows, fit.needs_float64)
-        if rows.dtype == rows.xp.wide:  # A result that float32 can hold is finite.
+        if rows.dtype == rows.xp.double:  # A result that float32 can hold is finite.
             rows.require_finite(fit.theta)
         self._keep(fit.theta, rows)
 

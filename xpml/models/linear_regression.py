@@ -4,17 +4,19 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from xpml.backend import Array
+from xpml.base.saving import declare_features
 from xpml.base.supervised import Regressor
 from xpml.data.rows import Rows
 from xpml.exceptions import ConvergenceWarning, warn
+from xpml.files.fields import Fields
+from xpml.linalg.moments import Moments
+from xpml.linalg.square_roots import ScatterRoot, declare_summary, extended
 from xpml.models.linear_base import LinearModel
-from xpml.moments import Moments
 from xpml.objectives.losses import SQUARED
-from xpml.solvers.checks.linear import USUAL_TOL, Fit, Verdict, constant_fit, decided
-from xpml.solvers.conjugate import broad_routes
-from xpml.solvers.factored import Factored, extended
-from xpml.solvers.least_squares import Solution, from_summary, least_squares
-from xpml.solvers.monitor import Progress
+from xpml.optimize.monitor import Progress
+from xpml.solvers.linear.check import USUAL_TOL, Fit, Verdict, constant_fit, decided
+from xpml.solvers.linear.conjugate import broad_routes
+from xpml.solvers.linear.least_squares import Solution, from_summary, least_squares
 
 
 class LinearRegression(LinearModel, Regressor):
@@ -54,7 +56,7 @@ class LinearRegression(LinearModel, Regressor):
     """
 
     rank_: int | None
-    _summary_: Moments | Factored | None
+    _summary_: Moments | ScatterRoot | None
 
     def __init__(
         self,
@@ -76,6 +78,16 @@ class LinearRegression(LinearModel, Regressor):
         dtype: Any = None,
     ) -> None:
         self._store(locals())
+
+    @classmethod
+    def _declare(cls, fitted: Fields, resuming: Fields) -> None:
+        n, targets = declare_features(fitted), cls._declare_targets(fitted)
+        fitted["coef", "coef_"].finite(*targets, n)
+        fitted["intercept", "intercept_"].finite(*targets)
+        fitted.nullable("rank", "rank_").whole(0, n)
+        fitted["method", "method_"].text()
+        cls._declare_progress(fitted)
+        declare_summary(resuming, "_summary_", n, targets[0] if targets else 1)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X of shape (m, n) and y of shape (m,) or (m, k). A weight of 2 is a row twice."""

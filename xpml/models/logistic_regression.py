@@ -5,9 +5,11 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from xpml.base.classifier import Classifier
+from xpml.base.saving import declare_features
+from xpml.files.fields import Fields
 from xpml.models.linear_base import LinearModel
-from xpml.solvers.monitor import Progress
-from xpml.solvers.online import IMPLIED_ROWS, Stream, linear_epoch
+from xpml.optimize.monitor import Progress
+from xpml.optimize.streams import IMPLIED_ROWS, Stream, linear_epoch
 
 
 class LogisticRegression(LinearModel, Classifier):
@@ -72,6 +74,17 @@ class LogisticRegression(LinearModel, Classifier):
     ) -> None:
         self._store(locals())
 
+    @classmethod
+    def _declare(cls, fitted: Fields, resuming: Fields) -> None:
+        n, coef = declare_features(fitted), fitted["coef", "coef_"]
+        k = coef.finite(None, n).shape[0]
+        coef.require(k not in (0, 2), "one row, or one for each of three or more classes")
+        fitted["intercept", "intercept_"].finite(k)
+        fitted["method", "method_"].text()
+        cls._declare_classes(fitted, k)
+        cls._declare_progress(fitted)
+        resuming["stream", "_stream_"].record(Stream, n, k, (1 + n) * k)
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X of shape (m, n) and m labels of any type. A weight of 2 is a row twice."""
         with self._fitting(X, sample_weight, self._is_warm()) as rows:
@@ -88,10 +101,12 @@ class LogisticRegression(LinearModel, Classifier):
             rows, xp = self._with_batch_labels(rows, y, classes), rows.xp
             is_first, descent = not hasattr(self, "coef_"), self._online_descent()
             known = 0 if is_first else IMPLIED_ROWS  # A `coef_` set by hand comes with no stream.
-            stream = getattr(self, "_stream_", Stream(known, steps=known)).including(rows)
+            stream = getattr(self, "_stream_", Stream(known, steps=known, n_rows=known)).including(
+                rows
+            )
             rows = self._kept_as(rows, self._needs_float64_ or stream.outgrows(rows))
             objective = self._objective(rows, self._loss)
-            theta = xp.zeros((1 + rows.n_features, rows.n_outputs), dtype=xp.wide)
+            theta = xp.zeros((1 + rows.n_features, rows.n_outputs), dtype=xp.double)
             theta = theta if is_first else self._start(objective)
             theta, cost, self._stream_ = linear_epoch(objective, theta, descent, stream)
             rows.require_finite(xp.cast(theta, rows.dtype))

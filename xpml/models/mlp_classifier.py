@@ -8,10 +8,11 @@ from xpml.base.classifier import Classifier
 from xpml.data import settings
 from xpml.data.arrays import working_dtype
 from xpml.data.labels import read_labels
+from xpml.files.fields import Fields
 from xpml.models.network_base import NetworkModel
 from xpml.objectives.networks import ACTIVATIONS
 from xpml.objectives.public import read_thetas
-from xpml.solvers.monitor import Progress
+from xpml.optimize.monitor import Progress
 
 
 class MLPClassifier(NetworkModel, Classifier):
@@ -84,6 +85,10 @@ class MLPClassifier(NetworkModel, Classifier):
         dtype: Any = None,
     ) -> None:
         self._store(locals())
+
+    @classmethod
+    def _declare(cls, fitted: Fields, resuming: Fields) -> None:
+        cls._declare_classes(fitted, cls._declare_network(fitted, resuming))
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X of shape (m, n) and m labels of any type. A weight of 2 is a row twice."""

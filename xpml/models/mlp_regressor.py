@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from xpml.base.supervised import Regressor
+from xpml.files.fields import Fields
 from xpml.models.network_base import NetworkModel
 from xpml.objectives.losses import SQUARED
-from xpml.solvers.monitor import Progress
+from xpml.optimize.monitor import Progress
 
 
 class MLPRegressor(NetworkModel, Regressor):
@@ -53,6 +54,11 @@ class MLPRegressor(NetworkModel, Regressor):
         dtype: Any = None,
     ) -> None:
         self._store(locals())
+
+    @classmethod
+    def _declare(cls, fitted: Fields, resuming: Fields) -> None:
+        if (cls._declare_targets(fitted) or [1]) != [cls._declare_network(fitted, resuming)]:
+            raise ValueError("MLPRegressor should have an output for each target")
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X of shape (m, n) and y of shape (m,) or (m, k). A weight of 2 is a row twice."""

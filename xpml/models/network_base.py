@@ -8,23 +8,24 @@ from typing import Any
 from xpml.backend import Array, Namespace, move, namespace_of
 from xpml.backend.random import generator
 from xpml.base.iterative import Iterative
+from xpml.base.saving import declare_features
 from xpml.base.supervised import Supervised
-from xpml.columns import require_tame
 from xpml.data import settings
 from xpml.data.rows import Rows
+from xpml.files.fields import Field, Fields
+from xpml.linalg.columns import require_tame
+from xpml.linalg.scaling import Units
 from xpml.objectives.losses import SQUARED, Loss
 from xpml.objectives.networks import ACTIVATIONS, Network, logit_formula
-from xpml.solvers import network_streams
-from xpml.solvers import network_training as training
-from xpml.solvers.checks.network import checked_layers
-from xpml.solvers.descent import Descent
-from xpml.solvers.early_stopping import EarlyStopping, split
-from xpml.solvers.epochs import Epochs
-from xpml.solvers.monitor import Monitor
-from xpml.solvers.network_problem import NetworkProblem
-from xpml.solvers.online import Stream, one_epoch
-from xpml.solvers.scaling import Units
-from xpml.solvers.two_scales import TwoScales
+from xpml.optimize.descent import Descent
+from xpml.optimize.epochs import Epochs
+from xpml.optimize.monitor import Monitor
+from xpml.optimize.streams import Stream, one_epoch
+from xpml.solvers.network import streams, training
+from xpml.solvers.network.check import checked_layers
+from xpml.solvers.network.early_stopping import EarlyStopping, split
+from xpml.solvers.network.problem import NetworkProblem
+from xpml.solvers.network.two_scales import TwoScales
 
 _MOST_PARAMETERS = 10**9
 _LARGEST_BATCH = 256
@@ -57,6 +58,23 @@ class NetworkModel(Iterative, Supervised):
         with xp.active():
             return [theta.T for theta in self._layers(xp)]
 
+    @classmethod
+    def _declare_network(cls, fitted: Fields, resuming: Fields) -> int:
+        """Returns the number of outputs."""
+        sizes, coefs = [declare_features(fitted)], fitted["coefs", "coefs_"]
+        coefs.each(lambda weights: sizes.append(weights.finite(sizes[-1], None).shape[1]))
+        coefs.require(len(sizes) > 1 and all(sizes), "one or more layers with units")
+        units = iter(sizes[1:])
+        fitted["intercepts", "intercepts_"].each(lambda b: b.finite(next(units)), len(sizes) - 1)
+        fitted["activation", "_activation_"].text(*ACTIVATIONS)
+        if resuming.has(("stream", "_stream_")):  # Given weights have never been trained.
+            count = Network(tuple(sizes), SQUARED).n_parameters
+            resuming["stream", "_stream_"].record(Stream, sizes[0], sizes[-1], count)
+            cls._declare_progress(fitted)
+        if curve := fitted.optional("validation_curve", "validation_curve_").each(Field.number):
+            fitted["best_iteration", "best_iteration_"].whole(0, len(curve))
+        return sizes[-1]
+
     # Training
 
     def _train(self, rows: Rows, loss: Loss) -> None:
@@ -71,7 +89,7 @@ class NetworkModel(Iterative, Supervised):
         is_warm = hasattr(self, "coefs_")
         problem = self._problem(rows, network, stream, descent, keeps_weights=is_warm)
         if is_warm:
-            start = network_streams.warm_start(problem, self._layers(xp), rng)
+            start = streams.warm_start(problem, self._layers(xp), rng)
         else:
             start = problem.flat(training.first_weights(xp, network, rng))
 
@@ -127,7 +145,7 @@ class NetworkModel(Iterative, Supervised):
     def _train_once(self, rows: Rows, loss: Loss) -> None:
         xp, descent, network = rows.xp, self._online_descent(), self._network(rows, loss)
         layers = self._layers(xp) if hasattr(self, "coefs_") else None
-        earlier = network_streams.resumed(getattr(self, "_stream_", Stream()), layers, rows)
+        earlier = streams.resumed(getattr(self, "_stream_", Stream()), layers, rows)
         rng = generator(self.random_state, earlier.steps)
         stream = earlier.including(rows, with_targets=loss is SQUARED)
         problem = self._problem(rows, network, stream, descent, keeps_weights=stream.is_settled)
@@ -135,10 +153,10 @@ class NetworkModel(Iterative, Supervised):
         if layers is None:
             x = problem.flat(training.first_weights(xp, network, rng))
         elif stream.is_settled:
-            problem, taught, x, stream = network_streams.continued(problem, layers, stream, rng)
+            problem, taught, x, stream = streams.continued(problem, layers, stream, rng)
         else:
             before = self._problem(rows, network, earlier, descent, keeps_weights=False)
-            x = network_streams.following(problem, before, layers, rng)
+            x = streams.following(problem, before, layers, rng)
         if taught is not None:
             epochs, rate = self._epochs(taught, x, descent, rng, stream)
             cost, stream = one_epoch(epochs, descent, stream, rate, half_life=1000)
@@ -179,7 +197,7 @@ class NetworkModel(Iterative, Supervised):
         if scales.n_twins:  # A unit and its twin must cancel on the wildest row.
             require_tame(rows, "a network of ReLUs")
         if self._needs_float64_ or stream.outgrows(rows):
-            rows = rows.but(dtype=xp.wide)
+            rows = rows.but(dtype=xp.double)
         return NetworkProblem(rows, units, scales, l2, is_raw)
 
     def _network(self, rows: Rows, loss: Loss) -> Network:

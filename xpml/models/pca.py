@@ -6,13 +6,15 @@ from typing import Any, Self
 
 from xpml.backend import Array, Namespace, elementwise, move, namespace_of
 from xpml.backend.random import check_seed
+from xpml.base.saving import declare_features
 from xpml.base.transformer import Transformer
 from xpml.data import settings
 from xpml.data.blocks import Block
 from xpml.data.rows import Rows
-from xpml.moments import Reading
-from xpml.solvers.factored import extended
-from xpml.solvers.principal_axes import Axes, axes_of, principal_axes
+from xpml.files.fields import Fields
+from xpml.linalg.moments import Cutoff
+from xpml.linalg.principal_axes import Axes, axes_of, principal_axes
+from xpml.linalg.square_roots import declare_summary, extended
 
 _REAL = 64  # An axis with this many times the variance of its columns' rounding is in the data.
 _BLUR = 1e-3  # The share of an output's deviation that float32's rounding may come to.
@@ -62,6 +64,20 @@ class PCA(Transformer):
     ) -> None:
         self._store(locals())
 
+    @classmethod
+    def _declare(cls, fitted: Fields, resuming: Fields) -> None:
+        n = declare_features(fitted)
+        k = fitted["n_components", "n_components_"].whole(1, n)
+        fitted["components", "components_"].finite(k, n)
+        fitted["mean", "mean_"].finite(n)
+        fitted["explained_variance", "explained_variance_"].floats(k)
+        fitted["explained_variance_ratio", "explained_variance_ratio_"].floats(k)
+        fitted["output_scale", "_spread_"].floats(k)
+        fitted["is_off_centre", "_is_off_centre_"].flag()
+        fitted["method", "method_"].text()
+        resuming["count", "_count_"].positive()
+        declare_summary(resuming, "_summary_", n, 0)
+
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the components of X, of shape (m, n). A weight of 2 is a row twice; y is ignored."""
         with self._fitting(X, sample_weight) as rows:
@@ -101,7 +117,7 @@ class PCA(Transformer):
         xp, (vectors, squares, columns, self.method_) = rows.xp, axes
         flags = [
             columns.is_off_centre(),
-            *([_needs_float64(axes)] if rows.dtype != xp.wide else []),
+            *([_needs_float64(axes)] if rows.dtype != xp.double else []),
         ]
         self._is_off_centre_, *needs_float64 = map(bool, xp.scalars(*flags))
         rows = self._kept_as(rows, any(needs_float64))
@@ -182,7 +198,7 @@ class PCA(Transformer):
 def _noise(axes: Axes) -> Array:
     """The scatter that the rounding of each column can give it."""
     xp, columns = namespace_of(axes.squares), axes.columns
-    return columns.noise(xp.sqrt(columns.squares), Reading.ROUNDED) ** 2
+    return columns.noise(xp.sqrt(columns.squares), Cutoff.ROUNDED) ** 2
 
 
 def _needs_float64(axes: Axes) -> Array:

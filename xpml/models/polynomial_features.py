@@ -5,10 +5,12 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from xpml.backend import Array, namespace_of
+from xpml.base.saving import declare_features
 from xpml.base.transformer import Transformer
 from xpml.data import settings
 from xpml.data.blocks import Block
 from xpml.data.rows import Rows
+from xpml.files.fields import Fields
 from xpml.objectives.monomials import Monomials
 
 
@@ -46,6 +48,12 @@ class PolynomialFeatures(Transformer):
         dtype: Any = None,
     ) -> None:
         self._store(locals())
+
+    @classmethod
+    def _declare(cls, fitted: Fields, resuming: Fields) -> None:
+        count = fitted["monomials", "_monomials_"].record(Monomials, declare_features(fitted)).count
+        fitted["n_output_features", "n_output_features_"].whole(count, count)
+        fitted["one", "_one_"].floats(1)  # In the float of the fit.
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn the number of features of X, of shape (m, n). y and the weights change nothing."""

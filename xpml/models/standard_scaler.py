@@ -5,11 +5,13 @@ from functools import partial
 from typing import Any, Self
 
 from xpml.backend import Array, Namespace, elementwise, move
+from xpml.base.saving import declare_features
 from xpml.base.transformer import Transformer
 from xpml.data import settings
 from xpml.data.blocks import Block
 from xpml.data.rows import Rows
-from xpml.moments import Moments, moments
+from xpml.files.fields import Fields
+from xpml.linalg.moments import Moments, moments
 
 
 @elementwise
@@ -64,6 +66,16 @@ class StandardScaler(Transformer):
     ) -> None:
         self._store(locals())
 
+    @classmethod
+    def _declare(cls, fitted: Fields, resuming: Fields) -> None:
+        n = declare_features(fitted)
+        fitted["mean", "mean_"].floats(n)
+        fitted["var", "var_"].floats(n)
+        fitted["scale", "scale_"].floats(n)
+        fitted["n_samples_seen", "n_samples_seen_"].positive()
+        resuming["count", "_count_"].positive()
+        resuming["moments", "_summary_"].record(Moments, n, 0, True)
+
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Measure the columns of X, of shape (m, n). y is ignored."""
         with self._fitting(X, sample_weight) as rows:
@@ -78,13 +90,13 @@ class StandardScaler(Transformer):
             return self
         with self._fitting(X, sample_weight, resume=True) as rows:
             earlier, batch = self._last_summary(), moments(rows, diagonal=True)
-            self._count_ = getattr(self, "_count_", earlier.weight if earlier else 0) + rows.count
+            self._count_ = getattr(self, "_count_", 0) + rows.count
             self._keep(batch if earlier is None else earlier + batch, rows)
         return self
 
     def _keep(self, summary: Moments, rows: Rows) -> None:
         xp, share = rows.xp, settings.per_freedom(summary.weight, self._count_, self.ddof)
-        rows = self._kept_as(rows, rows.dtype != xp.wide and summary.is_too_far_for_float32())
+        rows = self._kept_as(rows, rows.dtype != xp.double and summary.is_too_far_for_float32())
         variance = summary.scatter * share
         varies = xp.sqrt(summary.scatter / summary.weight) > summary.rounding
         varies = varies & (variance > 0) & settings.flag("with_std", self.with_std)

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from xpml.backend import Array, DType, Namespace, elementwise, namespace_of
-from xpml.moments import SINGLE_CONDITION, Moments, correlations
+from xpml.files.fields import Fields
+from xpml.linalg.moments import SINGLE_CONDITION, Moments, correlations
 
 _REGULAR_CONDITION = 1e9  # Up to here a covariance is used exactly as it is.
 _LEAST_CORRELATION = 1e-12
@@ -32,6 +33,16 @@ class Gaussian:
     is_off_centre: bool
     needs_float64: bool
 
+    @staticmethod
+    def declare(fields: Fields, n: int) -> None:
+        fields["weight"].positive()
+        fields["mean"].floats(n)
+        fields["scale"].floats(n)
+        fields.nullable("whitening").floats(n, n)
+        fields["log_peak"].number()
+        fields["is_off_centre"].flag()
+        fields["needs_float64"].flag()
+
     @classmethod
     def of(cls, summary: Moments) -> "Gaussian":
         """The maximum-likelihood fit, with a floor under every direction that has no spread.
@@ -47,7 +58,7 @@ class Gaussian:
         whitening, needs_float64 = None, bool(xp.min(scale) < 1e-18 or xp.max(scale) > 1e18)
         needs_float64 = needs_float64 or summary.is_too_far_for_float32()
         if summary.scatter.ndim == 2:
-            kept = xp.astype(varies, xp.wide)
+            kept = xp.astype(varies, xp.double)
             _, correlation = correlations(xp, summary.scatter * kept[:, None] * kept)
             if not summary.is_conditioned(SINGLE_CONDITION):
                 needs_float64 = True
@@ -74,7 +85,7 @@ class Gaussian:
             squares = self._squares(dtype)
             return lambda X: xp.sum(squares(X), axis=1)
         upper = self.whitening / self.scale[:, None]
-        shift = xp.cast(xp.cast(self.mean, dtype), xp.wide) * float(self.is_off_centre)
+        shift = xp.cast(xp.cast(self.mean, dtype), xp.double) * float(self.is_off_centre)
         upper, offset = xp.cast(upper, dtype), xp.cast(xp.matmul(self.mean - shift, upper), dtype)
         if not self.is_off_centre:
             return lambda X: xp.squared_lengths(X, upper, offset)
@@ -96,7 +107,7 @@ class Gaussian:
         terms = self._squares(dtype) if self.whitening is None else self.distances(dtype)
 
         def left_out(X: Array, weight: Array) -> tuple[Array, Array]:
-            d = xp.cast(xp.reshape(terms(X), (X.shape[0], -1)), xp.wide)
+            d = xp.cast(xp.reshape(terms(X), (X.shape[0], -1)), xp.double)
             u = weight[:, None] / m
             distances = xp.sum(d / xp.maximum(1 - u - u * d, _LEAST_REMAINDER), axis=1)
             return distances, m / (1 + xp.max(d, axis=1))

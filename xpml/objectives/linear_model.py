@@ -23,7 +23,7 @@ def block_terms(xp: Namespace, loss: Loss, theta: Array, block: Block) -> tuple[
     if block.weight is not None:
         losses, residual = losses * block.weight[:, None], residual * block.weight[:, None]
     gradient = xp.concat([xp.sum(residual, axis=0)[None, :], xp.matmul(block.X.T, residual)])
-    return xp.cast(xp.sum(losses, axis=0), xp.wide), xp.cast(gradient, xp.wide)
+    return xp.cast(xp.sum(losses, axis=0), xp.double), xp.cast(gradient, xp.double)
 
 
 @dataclass(frozen=True)

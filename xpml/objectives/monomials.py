@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import chain, combinations, combinations_with_replacement
 
 from xpml.backend import HOST, Array, Namespace, move
+from xpml.files.fields import Fields
 
 MAX_DEGREE = 1000
 MAX_OUTPUTS = 50_000_000
@@ -21,6 +22,13 @@ class Monomials:
     degree: int
     is_distinct: bool
     has_bias: bool
+
+    @staticmethod
+    def declare(fields: Fields, n: int) -> None:
+        fields["n_features"].whole(n, n)
+        fields["degree"].whole(1)
+        fields["is_distinct"].flag()
+        fields["has_bias"].flag()
 
     def __post_init__(self) -> None:
         if self.degree > MAX_DEGREE:

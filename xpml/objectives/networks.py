@@ -108,7 +108,7 @@ class Network:
 
     def penalties(self, xp: Namespace, l2: float) -> Array:
         """The λ of each flat parameter, which is 0 for biases."""
-        flat = xp.full(self.n_parameters, l2, dtype=xp.wide)
+        flat = xp.full(self.n_parameters, l2, dtype=xp.double)
         for theta in self.layers(xp, flat):
             theta[0, :] = 0.0
         return flat
@@ -156,7 +156,7 @@ class Network:
 
     def total_loss(self, xp: Namespace, z: Array, y: Array, share: Array) -> Array:
         """Σ share · loss."""
-        return xp.cast(xp.sum(self.loss.evaluate(xp, z, y)[0] * share), xp.wide)
+        return xp.cast(xp.sum(self.loss.evaluate(xp, z, y)[0] * share), xp.double)
 
 
 def logit_formula(
@@ -211,12 +211,12 @@ class NetworkObjective:
         gradient, share = xp.empty_like(flat), row_shares(xp, block)
         layers, gradients = network.layers(xp, flat), network.layers(xp, gradient)
         z = network.backpropagate(xp, layers, gradients, (block.X, block.y, share))
-        return network.total_loss(xp, z, block.y, share), xp.cast(gradient, xp.wide)
+        return network.total_loss(xp, z, block.y, share), xp.cast(gradient, xp.double)
 
     def penalty(self, flat: Array) -> float:
         """The penalty's part of the cost."""
         xp = self.rows.xp
-        return float(xp.sum(self.l2 * xp.cast(flat, xp.wide) ** 2)) / 2 / self.rows.total_weight
+        return float(xp.sum(self.l2 * xp.cast(flat, xp.double) ** 2)) / 2 / self.rows.total_weight
 
     def mean_loss(self, flat: Array) -> float:
         """The cost without its penalty, from the forward pass alone."""

@@ -95,7 +95,7 @@ def network(
         sizes, loss, ACTIVATIONS[settings.choice("activation", activation, *ACTIVATIONS)]
     )
     with xp.active():
-        flat = flattened(xp, [xp.cast(theta, xp.wide).T for theta in move(thetas, xp)])
+        flat = flattened(xp, [xp.cast(theta, xp.double).T for theta in move(thetas, xp)])
         cost, gradient = NetworkObjective(
             rows, layout, layout.penalties(xp, settings.number("l2", l2))
         )(flat)
@@ -177,7 +177,7 @@ def _linear_model(loss: Loss, theta: Any, X: Any, y: Any, l2: float) -> tuple[Ar
             "ones in X."
         )
     with xp.active():
-        columns = xp.reshape(xp.cast(move(theta, xp), xp.wide), wanted)
+        columns = xp.reshape(xp.cast(move(theta, xp), xp.double), wanted)
         costs, gradient = LinearObjective(rows, loss, settings.number("l2", l2))(columns)
         if not xp.all_finite(gradient):  # An overflow is left for the caller's optimiser to see.
             require_finite(theta, "theta")
@@ -193,7 +193,7 @@ def _rows(loss: Loss, X: Any, y: Any, *parameters: Array) -> Rows:
     X, names = read_table(X)
     with (xp := namespace_of(X)).active():
         y = read_targets(y, xp, X.shape[0], name)
-        y = xp.reshape(xp.cast(y, xp.wide), (X.shape[0], -1))
+        y = xp.reshape(xp.cast(y, xp.double), (X.shape[0], -1))
         if loss is not SQUARED and xp.any((y < 0) | (y > 1)):
             raise ValueError(f"{name} must lie between 0 and 1: pass 0/1 or one-hot labels.")
         if loss is SOFTMAX and xp.any(xp.abs(xp.sum(y, axis=1) - 1) > 1e-4):

@@ -1,1 +1,1 @@
-"""Numerical methods, one to a file. They know rows and objectives, but no estimator or label."""
+"""What only one family of models needs. Solvers know rows and objectives, but no label."""

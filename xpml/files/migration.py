@@ -1,0 +1,45 @@
+"""From a model's entry in a file of format 1, which used Python's names, to format 2."""
+
+from typing import Any
+
+# Any other attribute just loses its underscores.
+_RENAMED = {
+    "n_features_in_": "n_features",
+    "feature_names_in_": "feature_names",
+    "_earlier_": "distances_of_fit",
+    "_spread_": "output_scale",
+    "_summary_": "moments",
+}
+_RESUMING = {
+    *("moments", "scatter_root", "count", "stream", "penalty"),
+    *("distances", "distances_of_fit", "reservoir", "tuning"),
+}
+
+
+def from_format_1(entry: dict[str, Any]) -> dict[str, Any]:
+    """The file has every parameter of its time. Those added since must keep what it did."""
+    kind, params, state = entry["class"], entry["params"], {}
+    for attribute, node in entry["state"].items():
+        is_root = isinstance(node, dict) and node.get("record", [None])[0] == "Factored"
+        name = "scatter_root" if is_root else _RENAMED.get(attribute, attribute.strip("_"))
+        state[name] = _with_plain_records(node, params)
+    if kind in ("LinearRegression", "LogisticRegression", "PCA"):
+        state["method"] = "not recorded"
+    if kind == "StandardScaler":
+        state["count"] = state["n_samples_seen"]
+    return entry | {
+        "fitted": {name: node for name, node in state.items() if name not in _RESUMING},
+        "resuming": {name: node for name, node in state.items() if name in _RESUMING},
+    }
+
+
+def _with_plain_records(node: Any, params: dict[str, Any]) -> Any:
+    match node:
+        case {"record": [kind, dict(fields)]}:
+            fields = {name: _with_plain_records(inner, params) for name, inner in fields.items()}
+            if kind == "Stream":
+                fields |= {"n_rows": max(fields["weight"], fields["steps"]), "strays": 0}
+            if kind == "Distances":
+                fields["rate"] = params["false_alarm_rate"]
+            return {"record": fields}
+    return node

@@ -1,0 +1,108 @@
+"""Wide data read a block of columns at a time: its m × m Gram matrix, and mixtures of its rows."""
+
+from functools import cached_property
+
+from xpml.backend import Array
+from xpml.data.blocks import Block
+from xpml.data.rows import Rows
+from xpml.linalg.moments import require_square
+
+_WILD_ROW = 1e11  # Further out than this, it leaves the other rows below the cutoff for rank.
+
+
+class WideMatrix:
+    """A is the rows, centred if asked, times the roots of their weights."""
+
+    def __init__(self, rows: Rows, centre: bool) -> None:
+        xp = self.xp = rows.xp
+        m = rows.n_rows
+        self.rows, self.is_centred = rows, centre
+        require_square(xp, m, "use fewer rows")
+        self.columns = Rows(xp, rows.X.T, xp.double)
+        weight = xp.ones(m, dtype=xp.double) if rows.weight is None else rows.weight
+        self.root_weight = xp.sqrt(weight)[:, None]
+        #: Centred rows have no part along this unit vector.
+        self.level = self.root_weight * (centre / rows.total_weight**0.5)
+        self.largest_rank = int(xp.count_nonzero(weight)) - centre
+        self._anchor = _typical_row(rows, weight) if centre else 0
+
+    @cached_property
+    def gram(self) -> Array:
+        """AAᵀ."""
+        xp, (m, n) = self.xp, self.rows.X.shape
+
+        def of_block(block: Block) -> Array:
+            A = self._anchored(block)
+            return xp.matmul(A.T, A)
+
+        gram_matrix = self.columns.sum(of_block, scratch=m, at_least=min(2 * m, n // 32))
+        self.rows.require_finite(gram_matrix)
+        return self.levelled(self.levelled(gram_matrix).T)
+
+    def _anchored(self, block: Block) -> Array:
+        """Some columns, as rows. Starting from an actual row leaves no large mean to cancel."""
+        A = block.X - block.X[:, self._anchor][:, None] if self.is_centred else block.X
+        return A if self.rows.weight is None else A * self.root_weight.T
+
+    def levelled(self, vectors: Array) -> Array:
+        """Columns of m entries, without their part along the level; that is centring."""
+        if not self.is_centred:
+            return vectors
+        return vectors - self.level * self.xp.matmul(self.level.T, vectors)
+
+    def part(self, block: Block) -> Array:
+        """Some rows of Aᵀ."""
+        return self.levelled(self._anchored(block).T).T
+
+    def column_norms(self) -> Array:
+        """The length of each column of A."""
+        norm = self.xp.linalg.vector_norm
+        return self.columns.map(
+            lambda block: norm(self.part(block), axis=1), scratch=2 * self.rows.n_rows
+        )
+
+    def mean(self) -> Array:
+        """The point that the rows were centred on."""
+        xp, share = self.xp, self.level[:, 0] ** 2
+        return self.columns.map(lambda block: xp.matmul(block.X, share))
+
+    def times(self, slopes: Array) -> Array:
+        """A slopes: from (features, k) to (m, k)."""
+        xp, columns = self.xp, self.columns.but(note=slopes)
+        return self.levelled(
+            columns.sum(
+                lambda block: xp.matmul(self._anchored(block).T, block.note),
+                scratch=self.rows.n_rows,
+            )
+        )
+
+    def mixed(self, mix: Array) -> Array:
+        """Aᵀ mix: from (m, k) to (features, k)."""
+        xp, mix = self.xp, self.levelled(mix)
+        return self.columns.map(
+            lambda block: xp.matmul(self._anchored(block), mix), scratch=self.rows.n_rows
+        )
+
+    def require_no_wild_row(self, norms: Array) -> None:
+        """Raise if one row dwarfs the others in every column, given the columns' lengths."""
+        xp, unscale = self.xp, self.xp.where(norms > 0, 1 / norms, 0.0)
+        shares = self.columns.but(note=unscale).sum(
+            lambda block: xp.sum((self._anchored(block) * block.note[:, None]) ** 2, axis=0),
+            scratch=2 * self.rows.n_rows,
+        )
+        distances = xp.where(self.root_weight[:, 0] > 0, shares / self.root_weight[:, 0] ** 2, 0.0)
+        ranked = xp.sort(distances[distances > 0], stable=False)
+        if (count := ranked.shape[0]) and ranked[-1] > _WILD_ROW**2 * ranked[count // 2]:
+            raise ValueError(
+                f"Row {int(xp.argmax(distances))} of X is over {_WILD_ROW:g} times as far out as "
+                "the usual row, and would drown the others: correct or drop it."
+            )
+
+
+def _typical_row(rows: Rows, weight: Array) -> int:
+    """Of the five heaviest rows, the one nearest the others; a wild one would drown the rest."""
+    xp = rows.xp
+    heaviest = xp.argsort(-weight, stable=True)[: min(5, int(xp.count_nonzero(weight)))]
+    X = rows.but(y=None, dtype=xp.double).take(heaviest).X
+    totals = xp.stack([xp.sum(xp.abs(X - X[i, :])) for i in range(X.shape[0])])
+    return int(heaviest[int(xp.argmin(totals))])

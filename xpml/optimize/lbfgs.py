@@ -1,0 +1,217 @@
+"""L-BFGS (Liu and Nocedal, 1989) on several independent problems at once, one in each row of x.
+
+The problems share each evaluation, so one-vs-all needs one matrix product for all its classes.
+Each has its own curvature pairs and line search, and stops on its own.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+from xpml.backend import Array, Namespace
+from xpml.exceptions import DivergenceError
+from xpml.optimize.directions import CurvaturePairs, Direction
+from xpml.optimize.line_search import LineSearch
+from xpml.optimize.monitor import Monitor
+
+#: A proven bound on the gap is far from tight, so it may exceed the tolerance so many times.
+PROOF_SLACK = 1e4
+#: Preconditioned fits take tens of steps. One that takes so many needs another route.
+STALLED_STEPS = 300
+
+
+class Geometry:
+    """What is known of a cost's shape beyond its gradients. This base class knows nothing."""
+
+    is_convex = False
+    #: The last so many steps must also have gained less than `tol`, if `solve` is only rough.
+    patience = 5
+    #: The steps for which a `refresh` stays useful.
+    lifetime = math.inf
+    #: The step at which to hand back control.
+    limit = math.inf
+    #: Set by `confirms` to have the search start afresh.
+    has_changed = False
+    #: Whether `solve` is so sharp that it takes the gradient's rounding for a gain. Then a problem
+    #: also ends once many steps have gained nothing.
+    sees_rounding = False
+
+    def __init__(self, floors: list[float]) -> None:
+        #: For each problem, a gap that counts as closed even if the cost itself is near zero.
+        self.floors = floors
+
+    def refresh(self, x: Array, is_open: list[bool]) -> bool:
+        """Make `solve` hold at x for the problems that are still open; say whether it changed."""
+        return False
+
+    def solve(self, gradient: Array) -> Array:
+        """An estimate of the inverse Hessian times `gradient`."""
+        return gradient
+
+    def proven_gaps(self, gradient: Array, costs: list[float]) -> list[float]:
+        """Loose bounds on what is left to gain, where a rough `solve` could miss some; else 0."""
+        return [0.0] * len(costs)
+
+    def confirms(self, x: Array, step: Array, costs: list[float], ask: list[bool]) -> list[bool]:
+        """For the problems in `ask`, whether a small predicted gain from `step` can be believed."""
+        return ask
+
+
+class LBFGS:
+    """Minimises each cost of `fun(x) -> (costs, gradient)` over its row of x.
+
+    `eps` is the precision that `fun` computes in. `costs` and `gradient` are those at `x`. With a
+    `BarzilaiBorwein` for its memory, this is gradient descent whose learning rate is found by line search.
+    """
+
+    def __init__(
+        self,
+        xp: Namespace,
+        fun: Callable[[Array], tuple[Array, Array]],
+        x: Array,
+        geometry: Geometry,
+        eps: float,
+        memory: Callable[[Namespace, Array], Direction] = CurvaturePairs,
+    ) -> None:
+        self.xp, self._fun, self._geometry, self._eps = xp, fun, geometry, eps
+        costs, self.gradient = fun(x)
+        self.x, self.costs = x, xp.floats(costs)
+        self._first_costs = self.costs
+        self._recent = deque([self.costs], maxlen=32)
+        self._is_open = [True] * len(self.costs)
+        self._new_memory = memory
+        self._memory: Direction | None = None
+        self._age: float = math.inf  # The steps since the geometry was refreshed.
+        self._promised = [math.inf] * len(self.costs)  # The least gain that a failed step forecast.
+        self._is_stuck = False
+
+    def run(self, monitor: Monitor, describe: Callable[[Array], Any]) -> Array:
+        """Step until done. A callback sees `describe(x)`."""
+        # With tol = 0 every step is counted, even when only steps of length 0 are left.
+        while monitor.allows_step(self._geometry.limit) and (any(self._is_open) or not monitor.tol):
+            if any(self._is_open):
+                self._step(monitor.tol and max(monitor.tol, 100 * self._eps**2))
+            monitor.record(sum(self.costs), self.x, describe)
+        monitor.is_settled = not (any(self._is_open) or self._is_stuck)
+        if self._is_stuck:
+            monitor.complaint = (
+                "The line search found no lower cost, although the gradient promised one: check "
+                "that the gradient is right, or compute in float64."
+            )
+        return self.x
+
+    def _step(self, tol: float) -> None:
+        geometry = self._geometry
+        if self._age >= geometry.lifetime:
+            self._refresh()
+        step, slopes, is_near = self._propose(tol)
+        if is_near == self._is_open and not self._is_fresh:
+            self._refresh()
+            step, slopes, is_near = self._propose(tol)
+        is_near = [near and self._is_fresh for near in is_near]
+        is_last = geometry.confirms(self.x, step, self.costs, is_near) if any(is_near) else is_near
+
+        searches = [
+            self._line_search(i, slope, is_near[i] and not is_last[i])
+            for i, slope in enumerate(slopes)
+        ]
+        x, gradient = self.x, self.gradient
+        self._follow(step, searches, is_last)
+        self._recent.append(self.costs)
+        if tol and geometry.sees_rounding and len(self._recent) == self._recent.maxlen:
+            gains = zip(is_last, self._recent[0], self.costs, strict=True)
+            is_last = [last or earlier - cost <= tol * cost for last, earlier, cost in gains]
+        self._is_open = [was and not last for was, last in zip(self._is_open, is_last, strict=True)]
+        if self._must_restart(searches, slopes):
+            self._memory, self._age = None, math.inf
+            return
+        if geometry.has_changed:
+            geometry.has_changed, self._memory, self._age = False, None, 0
+            self._recent = deque([self.costs], maxlen=32)
+            return
+        self._age += 1
+        if any(self._is_open) and (geometry.patience or self._age < geometry.lifetime):
+            self._memory = self._memory or self._new_memory(self.xp, x)
+            self._memory.add(self.x - x, self.gradient - gradient, geometry.solve)
+
+    @property
+    def _is_fresh(self) -> bool:
+        return self._age == 0 or self._geometry.lifetime == math.inf
+
+    def _refresh(self) -> None:
+        if self._geometry.refresh(self.x, self._is_open) and not self._geometry.patience:
+            self._memory = None  # It could only spoil a good Hessian.
+        self._age = 0
+
+    def _propose(self, tol: float) -> tuple[Array, list[float], list[bool]]:
+        """The step, its slopes, and which problems are within `tol` by its forecast."""
+        solve, patience = self._geometry.solve, self._geometry.patience
+        step = -(self._memory.times(self.gradient, solve) if self._memory else solve(self.gradient))
+        slopes = self.xp.floats(self.xp.vecdot(self.gradient, step))
+        is_near = [False] * len(slopes)
+        if tol and len(self._recent) > patience:
+            for i, (cost, earlier) in enumerate(
+                zip(self.costs, self._recent[-1 - patience], strict=True)
+            ):
+                gap = max(-slopes[i] / 2, earlier - cost)  # A parabola's gain is half its slope.
+                allowed = max(tol * abs(cost), self._geometry.floors[i])
+                is_near[i] = self._is_open[i] and gap <= allowed
+        if any(is_near):
+            # Columns that are huge and nearly the same make a plateau, which looks like the end.
+            bounds = self._geometry.proven_gaps(self.gradient, self.costs)
+            for i, (bound, cost) in enumerate(zip(bounds, self.costs, strict=True)):
+                is_near[i] &= bound <= PROOF_SLACK * max(tol * abs(cost), self._geometry.floors[i])
+        return step, slopes, is_near
+
+    def _line_search(self, i: int, slope: float, is_doubted: bool) -> LineSearch:
+        # Newton steps fall short on exponential tails, so search further after a refresh, and much
+        # further where a small gain was not believed.
+        geometry, cost = self._geometry, self.costs[i]
+        flatness = 1e-3 if is_doubted and not geometry.patience else 0.9 if self._age else 0.25
+        noise = 100 * self._eps * abs(cost) + geometry.floors[i]
+        return LineSearch(cost, slope * self._is_open[i], flatness, noise, geometry.is_convex)
+
+    def _follow(self, step: Array, searches: list[LineSearch], is_last: list[bool]) -> None:
+        """Run all problems' line searches side by side, and move to where they end."""
+        xp, start, count = self.xp, self.x, len(searches)
+        lengths = [0.0] * count
+        while (wanted := [search.length for search in searches]) != lengths:
+            lengths = wanted
+            if lengths == [1.0] * count:
+                self.x = start + step
+            else:
+                stretch = xp.asarray(lengths, dtype=step.dtype)[:, None]
+                self.x = xp.where(stretch > 0, start + stretch * step, start)
+            costs, self.gradient = self._fun(self.x)
+            values = xp.floats(xp.concat([costs, xp.vecdot(self.gradient, step)]))
+            self.costs = values[:count]
+            for i, search in enumerate(searches):
+                search.tell(values[i], values[count + i])
+                if is_last[i] and not search.is_over:  # A finishing touch is not worth a search.
+                    search.give_up()
+
+    def _must_restart(self, searches: list[LineSearch], slopes: list[float]) -> bool:
+        """After a failed search, try again without memory; if that fails too, the problem ends."""
+        must_restart = False
+        for i, search in enumerate(searches):
+            if search.is_endless:
+                raise DivergenceError("The cost falls without end: it has no minimum to find.")
+            if search.length or not self._is_open[i]:
+                self._promised[i] = math.inf
+                continue
+            self._promised[i] = min(self._promised[i], abs(slopes[i]))
+            if self._memory or not self._is_fresh:
+                must_restart = True
+                continue
+            if (
+                not self._geometry.is_convex
+                and not self._geometry.confirms(self.x, self.x, self.costs, [True])[0]
+            ):
+                continue
+            self._is_open[i] = False
+            noise = self._eps**0.5 * abs(self.costs[i]) + self._eps * min(
+                abs(self._first_costs[i]), 1
+            )
+            self._is_stuck |= not self._promised[i] <= noise
+        return must_restart

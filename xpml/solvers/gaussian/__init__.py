@@ -1,0 +1,1 @@
+"""Calibrating a Gaussian's threshold on its own rows."""

@@ -1,0 +1,299 @@
+"""The check of a linear or logistic fit.
+
+Moving one coefficient, with the intercept following it, would gain gⱼ² / 2Hⱼⱼ. At the optimum that
+is negligible for every column, whatever its units. The result must also survive being stored as
+floats: X @ coef_ + intercept_ can cancel most of its digits.
+"""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+from xpml.backend import Array, Namespace, elementwise
+from xpml.data.arrays import is_single
+from xpml.data.rows import Rows
+from xpml.linalg.columns import quantiles
+from xpml.linalg.moments import Moments, centred_targets
+from xpml.objectives.linear_model import LinearObjective
+from xpml.objectives.losses import SQUARED
+from xpml.optimize.monitor import Monitor
+from xpml.solvers.linear.sampling import Sampler
+
+#: The relative gap in cost that a fit aims for, unless it is stochastic or the user says otherwise.
+USUAL_TOL = 1e-8
+# The rounding of a logit, as a share of the targets' deviation or of 1, that each float may have.
+_SINGLE_BLUR = 1e-4
+_DOUBLE_BLUR = 1e-2
+_LARGEST_SINGLE = 3e38
+# Directions that are only float32's rounding are left out of an unpenalised fit, and are at most
+# 1e-3 of a column. They leave the square of that as a gain.
+_SINGLE_TOL = 1e-6
+EXACT_FIT = 1e-4  # A cost below this share of the targets' variance counts as that much.
+_CERTAIN = 1e-8  # The same for a cross-entropy, which classes far apart take to nothing.
+_CANCELS = (
+    "The fit's terms cancel in more digits than a float has, so its predictions are rough: "
+    "subtract an offset from columns that are far from 0, or drop nearly equal ones."
+)
+_NO_BETTER = (
+    "The solver ended with a higher cost than it began with, so the model is its starting point: "
+    "use solver='auto', or learning_rate='auto'."
+)
+
+
+class Measures(NamedTuple):
+    """The cost at θ, and m times its derivatives with the columns taken about `centre`."""
+
+    costs: Array  # One for each independent output.
+    gradient: Array  # (1 + features, outputs)
+    centre: Array
+    curvature: Array = None  # The Hessian's diagonal in the gradient's shape, if it is known.
+
+    @classmethod
+    def of(cls, rows: Rows, costs: Array, gradient: Array, centre: Array) -> "Measures":
+        """From what the objective gave on these rows, which may be shifted."""
+        offset = centre if rows.shift is None else centre - rows.shift
+        for_slopes = gradient[1:, :] - offset[:, None] * gradient[0, :]
+        return cls(costs, rows.total_weight * rows.xp.concat([gradient[:1, :], for_slopes]), centre)
+
+
+class Proposal(NamedTuple):
+    """A route's θ, of shape (1 + features, outputs), and the route's name.
+
+    A route that has just run the objective on the user's own rows at θ passes on what it measured,
+    which spares the check its pass.
+    """
+
+    theta: Array
+    method: str
+    measured: Measures | None = None
+
+
+class Verdict(NamedTuple):
+    """What is wrong with a result, if anything; and whether float32 would spoil it."""
+
+    objection: str | None
+    needs_float64: bool
+
+
+#: From the best θ so far to a better one. A route sets `monitor.is_settled` by its own forecast.
+Route = Callable[[Array], Proposal]
+
+
+class Fit(NamedTuple):
+    """The result to keep."""
+
+    theta: Array
+    method: str
+    needs_float64: bool
+
+
+def decided(
+    objective: LinearObjective, start: Array, routes: Iterable[Route], monitor: Monitor
+) -> Fit:
+    """The first proposal that passes; or else the best of them and the start, with a complaint."""
+    best = Best(objective, start)
+    for route in routes:
+        monitor.is_settled, monitor.complaint = False, None
+        proposal, objection = route(best.theta), None
+        if monitor.is_settled:
+            objection, needs_float64 = check(objective, proposal, monitor.tol)
+            if objection is None:
+                monitor.conclude()
+                return Fit(proposal.theta, proposal.method, needs_float64)
+            proposal = proposal._replace(measured=None)
+        is_kept = best.consider(proposal)
+        if monitor.is_hopeless or not monitor.allows_step():
+            break
+    monitor.conclude(objection if best.has_moved else _NO_BETTER)
+    kept = proposal if is_kept else Proposal(best.theta, proposal.method)
+    is_single_fit = objective.rows.dtype != objective.rows.xp.double
+    return Fit(kept.theta, kept.method, is_single_fit and check(objective, kept, 1).needs_float64)
+
+
+class Best:
+    """For each output, the θ of the lowest cost so far, so that no fit ends worse than it began."""
+
+    def __init__(self, objective: LinearObjective, start: Array) -> None:
+        self._objective, self._costs = objective, None
+        self.theta, self.has_moved = start, False
+
+    def consider(self, proposal: Proposal) -> bool:
+        """Take the proposal where it is no worse, and say whether that is everywhere."""
+        objective, xp = self._objective, self._objective.rows.xp
+        lowest = _costs(objective, self.theta) if self._costs is None else self._costs
+        costs = proposal.measured.costs if proposal.measured else _costs(objective, proposal.theta)
+        is_no_worse = costs <= lowest * (1 + 100 * xp.eps(objective.rows.dtype))
+        self.theta = xp.where(is_no_worse, proposal.theta, self.theta)
+        self._costs = xp.where(is_no_worse, costs, lowest)
+        self.has_moved = self.has_moved or bool(xp.any(is_no_worse))
+        return bool(xp.all(is_no_worse))
+
+
+def constant_fit(objective: LinearObjective) -> Array:
+    """The best θ without slopes, for a squared loss."""
+    rows, xp = objective.rows, objective.rows.xp
+    theta = xp.zeros((1 + rows.n_features, rows.n_outputs), dtype=xp.double)
+    if objective.intercept:
+        theta[0, :] = rows.targets().mean()
+    return theta
+
+
+def _costs(objective: LinearObjective, theta: Array) -> Array:
+    """In float64. Without slopes, that takes no pass over X."""
+    rows, xp = objective.rows, objective.rows.xp
+    if xp.any(theta[1:, :] != 0):
+        return replace(objective, rows=rows.but(dtype=xp.double))(theta)[0]
+    blank = rows.but(y=rows.y if rows.y.ndim == 2 else rows.y[:, None]).targets()
+    blank = blank.but(y=rows.y, n_classes=rows.n_classes)
+    zeros = xp.zeros((blank.n_features, theta.shape[1]), dtype=xp.double)
+    return replace(objective, rows=blank)(xp.concat([theta[:1, :], zeros]))[0]
+
+
+def check(
+    objective: LinearObjective, proposal: Proposal, tol: float, unit: Array | None = None
+) -> Verdict:
+    """Judge a proposal by the user's own rows. `unit` is that of `target_unit`, if it is known."""
+    rows, xp, (theta, _, measured) = objective.rows, objective.rows.xp, proposal
+    if unit is None:
+        unit = target_unit(rows) if objective.loss is SQUARED else 1.0
+    if measured and measured.curvature is not None:
+        return _judged(objective, theta, measured, unit, tol)
+    if not xp.all_finite(theta):
+        rows.locate_missing()
+        return Verdict("The fit overflowed: rescale the largest columns of X.", True)
+    if measured is None:
+        centre = xp.zeros(rows.n_features, dtype=xp.double)
+        if objective.intercept:
+            centre = quantiles(rows.but(y=None, n_classes=0)).median
+        measured = Measures.of(rows, *objective(theta), centre)
+    # A column's scale need only be rough, unless it is about to fail the fit.
+    for is_exact in (False, True):
+        curvature = _curvature(objective, theta, measured.centre, is_exact)
+        verdict = _judged(objective, theta, measured._replace(curvature=curvature), unit, tol)
+        if verdict.objection is None:
+            break
+    if rows.dtype != xp.double and (verdict.objection or verdict.needs_float64):
+        in_float64 = replace(objective, rows=rows.but(dtype=xp.double))
+        closer = check(in_float64, proposal._replace(measured=None), tol, unit)
+        return Verdict(closer.objection, verdict.needs_float64 or closer.needs_float64)
+    return verdict
+
+
+def proven(rows: Rows, theta: Array, columns: Moments, unit: Array | None = None) -> Verdict:
+    """The verdict on least squares from well-conditioned moments, which bound its error."""
+    xp, n = rows.xp, rows.n_features
+    if rows.dtype == xp.double:
+        return offset_verdict(rows, theta, columns.mean[n:], unit)
+    mean, squares = columns.mean[:n, None], columns.squares[:, None]
+    terms = _squared_single_terms(xp, theta[1:, :], mean, squares, columns.weight)
+    unit = target_unit(rows) if unit is None else unit
+    is_blurred = _is_blurred(xp, theta[0, :], xp.sum(terms, axis=0), unit)
+    if not xp.any(is_blurred):
+        return Verdict(None, False)
+    return offset_verdict(rows, theta, columns.mean[n:], unit)._replace(needs_float64=True)
+
+
+def has_far_intercept(xp: Namespace, theta: Array, level: Array) -> bool:
+    """Whether θ₀ is far beyond the targets' `level`, as it is wherever it cancels too much."""
+    return bool(xp.any(xp.abs(theta[0, :]) > 1e4 * xp.abs(xp.cast(level, xp.double))))
+
+
+def offset_verdict(rows: Rows, theta: Array, level: Array, unit: Array | None = None) -> Verdict:
+    """Whether a proven θ survives float64, where only its intercept can cancel much."""
+    xp, intercept = rows.xp, theta[0, :]
+    if not has_far_intercept(xp, theta, level):
+        return Verdict(None, False)
+    unit = target_unit(rows) if unit is None else unit
+    is_rough = xp.any((xp.eps(xp.double) * intercept) ** 2 > _DOUBLE_BLUR**2 * unit)
+    return Verdict(_CANCELS if is_rough else None, True)
+
+
+@elementwise
+def _squared_single_terms(
+    xp: Namespace, slopes: Array, mean: Array, squares: Array, weight: float
+) -> Array:
+    terms = _squared_terms(xp, slopes, mean, squares, weight)
+    return xp.where(xp.abs(slopes) < _LARGEST_SINGLE, terms, math.inf)
+
+
+@elementwise
+def _is_blurred(xp: Namespace, intercept: Array, terms: Array, unit: Array) -> Array:
+    is_sharp = xp.eps(xp.float32) ** 2 * (intercept * intercept + terms) <= _SINGLE_BLUR**2 * unit
+    return ~(is_sharp & (xp.abs(intercept) < _LARGEST_SINGLE))
+
+
+def _judged(
+    objective: LinearObjective, theta: Array, measures: Measures, unit: Array | float, tol: float
+) -> Verdict:
+    rows, xp, (costs, gradient, centre, curvature) = objective.rows, objective.rows.xp, measures
+    eps, is_squared = xp.eps(rows.dtype), objective.loss is SQUARED
+    tol = max(tol, 1e4 * eps**2, _SINGLE_TOL * (is_single(rows.X) and not objective.l2))
+    centre = xp.concat([xp.zeros(1, dtype=xp.double), centre])[:, None]
+    size = xp.sum(_squared_terms(xp, theta, centre, curvature, curvature[0, :]), axis=0)
+    gain = tol * rows.total_weight * (costs + (EXACT_FIT if is_squared else _CERTAIN) * unit)
+    excess = _excess(xp, gradient, curvature, curvature[0, :], centre, size, gain, eps, tol)
+    worst, blur = xp.scalars(xp.max(excess), xp.max(size / unit))
+    is_sharp = xp.eps(xp.float32) ** 2 * blur <= _SINGLE_BLUR**2
+    needs_float64 = not is_sharp or (
+        rows.dtype != xp.double and not xp.max(xp.abs(theta)) < _LARGEST_SINGLE
+    )
+    objection = None
+    if not xp.eps(xp.double) ** 2 * blur <= _DOUBLE_BLUR**2:
+        objection = _CANCELS
+    elif not worst <= 1:
+        j = int(xp.argmax(xp.max(excess, axis=1))) - 1
+        name = f"column {j if rows.names is None else rows.names[j]!r}" if j >= 0 else "θ₀"
+        objection = (
+            f"The fit stopped short of its optimum: the cost still falls along {name}. Look there "
+            "for wild values or for nearly equal columns, or raise l2."
+        )
+    return Verdict(objection, needs_float64)
+
+
+@elementwise
+def _squared_terms(
+    xp: Namespace, theta: Array, centre: Array, squares: Array, weight: Array | float
+) -> Array:
+    """The mean square of each term that a logit is added up from."""
+    return theta * theta * (centre * centre + squares / (weight + 1e-300))
+
+
+@elementwise
+def _excess(
+    xp: Namespace,
+    gradient: Array,
+    curvature: Array,
+    weight: Array,
+    centre: Array,
+    size: Array,
+    gain: Array,
+    eps: float,
+    tol: float,
+) -> Array:
+    """What each coefficient could gain, over the allowed `gain` and what rounding logits costs."""
+    # A constant column has no curvature, and what is left of its gradient is rounding.
+    rounding = (16 * xp.eps(xp.double) * centre) ** 2 / tol * weight
+    allowed = 2 * gain + (8 * eps) ** 2 * size * weight
+    return gradient / (curvature + rounding + 1e-300) * gradient / (allowed + 1e-300)
+
+
+def _curvature(objective: LinearObjective, theta: Array, centre: Array, is_exact: bool) -> Array:
+    rows, xp = objective.rows, objective.rows.xp
+    moved = xp.concat([theta[:1, :] + xp.matmul(centre[None, :], theta[1:, :]), theta[1:, :]])
+    # In float64, where the squares of any float32 fit.
+    sampler = Sampler(replace(objective, rows=rows.but(shift=centre, dtype=xp.double)))
+    sums = sampler.exact_sums(moved, 2) if is_exact else sampler.probed_diagonal(moved, 512)
+    return xp.concat([sums[:1, :], sums[1:, :] + objective.l2])
+
+
+def target_unit(rows: Rows) -> Array:
+    """Each target's variance, beside which errors in its predictions are judged."""
+    centred, level = centred_targets(rows)
+    return _floored(rows.xp, centred.targets().mean(2), level)
+
+
+@elementwise
+def _floored(xp: Namespace, variance: Array, level: Array) -> Array:
+    # A constant target is as well predicted as its float allows.
+    return variance + (xp.eps(xp.double) / _DOUBLE_BLUR * 8 * level) ** 2 + 1e-300

@@ -1,0 +1,1 @@
+"""Training a network on scaled data, and folding the scaling into its weights."""

@@ -1,0 +1,1 @@
+"""Factorising ratings, and ranking by the factors."""
