@@ -8,8 +8,8 @@ AS_IF = {
     "large": {
         "xpml.data.rows.Rows._block_rows": lambda rows, *_: max(rows.n_rows // 5, 1),
         "xpml.linalg.moments._SMALL_BYTES": 0,
-        "xpml.solvers.linear.least_squares._SMALL_BYTES": 0,
-        "xpml.solvers.linear.newton._MOST_VALUES": 0,
+        "xpml.thresholds.FREE_REFINEMENT_BYTES": 0,
+        "xpml.thresholds.NEWTON_VALUES": 0,
         "xpml.solvers.linear.sampling._EXACT_FLOPS": 0,
     },
     "too broad to square": {
@@ -17,15 +17,14 @@ AS_IF = {
         "xpml.data.cluster_rows.ClusterRows.square_limit": 4,
     },
     "beyond rescue": {
-        "xpml.solvers.linear.conjugate.MOST_FEATURES_RESCUED": 0,
-        "xpml.solvers.linear.preconditioned.MOST_FEATURES_RESCUED": 0,
+        "xpml.thresholds.MOST_FEATURES_SQUARED": 0,
     },
     "many wide rows": {
-        "xpml.solvers.linear.newton._MOST_VALUES": 0,
-        "xpml.solvers.linear.preconditioned._QUICK_ROW_SPACE": 0,
+        "xpml.thresholds.NEWTON_VALUES": 0,
+        "xpml.thresholds.QUICK_ROW_SPACE_ROWS": 0,
     },
     "dear Hessians": {
-        "xpml.solvers.linear.newton._MOST_VALUES": 0,
+        "xpml.thresholds.NEWTON_VALUES": 0,
         "xpml.solvers.linear.curvature._FIRST_BUDGET": -20,
     },
     "worth iterating": {

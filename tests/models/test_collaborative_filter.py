@@ -63,7 +63,7 @@ def test_the_objectives_gradient_checks_and_ignores_unrated_cells(xp64):
 @pytest.mark.parametrize("piece", [2048, 4])
 def test_every_solver_minimises_the_public_objective(xp, monkeypatch, solver, piece):
     for module in ("als", "buckets"):
-        monkeypatch.setattr(f"xpml.solvers.{module}.PIECE", piece)
+        monkeypatch.setattr(f"xpml.solvers.recommender.{module}.PIECE", piece)
     monkeypatch.setattr(type(namespace_of(xp([0]))), "cache_bytes", 1 << 22 if piece > 4 else 1000)
     monkeypatch.setattr(type(namespace_of(xp([0]))), "batches_solves", solver == "exact als")
     pairs, ratings = datasets.ratings(12, 9, 0.8)

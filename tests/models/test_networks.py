@@ -11,11 +11,12 @@ from tests.backends import assert_close, assert_near, host
 from xpml.backend import HOST
 from xpml.backend.random import generator, held_out, scattered_indices
 from xpml.data.rows import Rows
-from xpml.linalg.scaling import Scaling, Units
+from xpml.linalg.scaling import Scaling
 from xpml.objectives.losses import SQUARED
 from xpml.objectives.networks import ACTIVATIONS, Network, NetworkObjective
 from xpml.optimize.epochs import Epochs
 from xpml.solvers.network.two_scales import TwoScales
+from xpml.solvers.network.units import Units
 
 SOLVERS = ["adam", "sgd", "lbfgs", "gd"]
 

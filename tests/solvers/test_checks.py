@@ -10,7 +10,8 @@ from tests.models.test_logistic_regression import assert_optimal
 from tests.models.test_pca import by_svd
 from tests.reference import ridge, theta_of
 from xpml.linalg import principal_axes
-from xpml.solvers.linear import least_squares, newton, preconditioned
+from xpml.optimize.result import Stop
+from xpml.solvers.linear import least_squares, plan, preconditioned
 from xpml.solvers.linear.check import Proposal
 
 X, y = datasets.classification()
@@ -25,10 +26,11 @@ def spoilt(theta, by):
 
 
 def test_a_shortcut_that_misses_a_small_column_is_overruled(xp64, monkeypatch):
-    def careless(*arguments, run=newton.newton):
-        return Proposal(spoilt(run(*arguments).theta, 0.99), "careless")
+    def careless(task, run=plan.NEWTON.proposals):
+        yield Proposal(spoilt(next(run(task)).x, 0.99), Stop.SETTLED, "careless")
 
-    monkeypatch.setattr(newton, "newton", careless)
+    routes = [plan.Route("careless", careless), plan.DESCENT]
+    monkeypatch.setattr(plan, "TABLE", [("any", "any", "any", routes)])
     model = xpml.LogisticRegression(0).fit(xp64(X), xp64(y))
     assert model.method_.startswith("L-BFGS")
     assert_optimal(model, X, y, gap=1e-10)
@@ -36,11 +38,11 @@ def test_a_shortcut_that_misses_a_small_column_is_overruled(xp64, monkeypatch):
 
 @pytest.mark.parametrize("by", [0.9, 1e6])
 def test_if_every_route_fails_the_user_is_told_and_no_worse_off(xp64, monkeypatch, by):
-    def careless(*arguments, run=preconditioned.Preconditioned._run, **options):
+    def careless(*arguments, run=preconditioned._run, **options):
         found = run(*arguments, **options)
-        return Proposal(spoilt(found.theta, by), found.method)
+        return Proposal(spoilt(found.x, by), found.stop, found.route)
 
-    monkeypatch.setattr(preconditioned.Preconditioned, "_run", careless)
+    monkeypatch.setattr(preconditioned, "_run", careless)
     message = "stopped short of its optimum" if by < 1 else "higher cost than it began"
     with pytest.warns(xpml.ConvergenceWarning, match=message):
         model = xpml.LinearRegression(solver="lbfgs").fit(xp64(X), xp64(y))

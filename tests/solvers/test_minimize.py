@@ -8,7 +8,7 @@ import xpml
 from tests import datasets
 from tests.backends import assert_close, assert_near, host
 from xpml.backend import namespace_of
-from xpml.optimize.directions import Pairs
+from xpml.optimize.directions import CurvaturePairs
 
 
 def rosenbrock(x):
@@ -86,7 +86,7 @@ def test_the_compact_form_equals_plain_bfgs_updates(xp64, count):
     s = rng.normal(size=(count, 6))
     y = s * rng.uniform(0.5, 2, 6) * np.where(np.arange(count) % 4 == 1, -1, 1)[:, None]
     gradient = rng.normal(size=(1, 6))
-    pairs = Pairs(namespace_of(xp64(s)), xp64(gradient))
+    pairs = CurvaturePairs(namespace_of(xp64(s)), xp64(gradient))
     for i in range(count):
         pairs.add(xp64(s[[i]]), xp64(y[[i]]), lambda vector: vector)
 

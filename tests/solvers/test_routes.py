@@ -30,7 +30,7 @@ def table(kind):
         ("close", "auto", "normal equations, refined"),
         ("very close", "auto", "QR, refined"),
         ("dependent", "auto", "QR, refined"),
-        ("wide", "auto", "dual normal equations"),
+        ("wide", "auto", "row space, normal equations"),
         ("wide dependent", "auto", "graded row space, normal equations"),
         ("plain", "lbfgs", "L-BFGS, Hessian per output"),
         ("plain", "gd", "gradient descent, Hessian per output"),
@@ -72,7 +72,7 @@ def test_logistic_regression(xp64, kind, ways, method):
 
 def test_many_wide_rows_try_the_diagonal_before_the_row_space(xp64, monkeypatch):
     monkeypatch.setattr("xpml.solvers.linear.curvature.price", lambda rows, form: np.inf)
-    X, y = datasets.classification(450, 450)
+    X, y = datasets.classification(450, 451)
     with as_if("many wide rows"):
         easy, hard = (xpml.LogisticRegression(l2).fit(xp64(X), xp64(y)) for l2 in (300, 0.1))
     assert easy.method_ == "L-BFGS, diagonal Hessian"

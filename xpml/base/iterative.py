@@ -38,9 +38,9 @@ class Monitored:
     def _monitored(self, usual_tol: float) -> Iterator[Monitor]:
         tol = settings.unless_auto(settings.number, "tol", self.tol)
         tol = usual_tol if tol is None else tol
-        with Monitor(self.max_iter, tol, self.verbose, self.callback) as monitor:
+        with Monitor(self.max_iter, tol, self.verbose, self.callback, usual_tol) as monitor:
             yield monitor
-        self.n_iter_, self.converged_ = monitor.n_iter, monitor.converged
+        self.n_iter_, self.converged_ = monitor.n_iter or 1, monitor.converged  # 1 if direct.
         self.loss_curve_ = monitor.history
 
 
@@ -64,6 +64,7 @@ class Iterative(Monitored):
             self.batch_size,
             self.shuffle,
             self.random_state,
+            solver == "auto",
         )
 
     def _online_descent(self) -> Descent:

@@ -5,7 +5,6 @@ import mmap
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property
-from operator import attrgetter
 from typing import Any, ClassVar, Self
 
 from xpml.backend import Array, DType, Namespace, move, namespace_of
@@ -45,7 +44,9 @@ class Dataset:
         """The same rows with some fields changed."""
         # Quicker than `dataclasses.replace`, which shows in small fits.
         twin = object.__new__(type(self))
-        twin.__dict__ = dict(zip(_FIELDS, _field_values(self), strict=True)) | changes
+        twin.__dict__ = values = self.__dict__ | changes
+        for cached in values.keys() - _FIELDS if len(values) > len(_FIELDS) else ():
+            del values[cached]
         return twin
 
     def kept_near(self) -> Self:
@@ -153,5 +154,4 @@ class Dataset:
         return self.xp.nonzero(self.weight)[0]
 
 
-_FIELDS = [field.name for field in fields(Dataset)]
-_field_values = attrgetter(*_FIELDS)
+_FIELDS = {field.name for field in fields(Dataset)}

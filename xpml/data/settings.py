@@ -12,7 +12,7 @@ def number(
     name: str, value: Any, low: float = 0, high: float = math.inf, ends: str = "[)"
 ) -> float:
     """`value` as a float between `low` and `high`; `ends` says which of those are allowed."""
-    is_real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    is_real = isinstance(value, (float, int, numbers.Real)) and not isinstance(value, bool)
     if is_real and (
         low < value < high
         or (value == low and ends[0] == "[")
@@ -25,7 +25,7 @@ def number(
 
 def integer(name: str, value: Any, low: int = 1) -> int:
     """`value` as an int of at least `low`."""
-    is_whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    is_whole = isinstance(value, (int, numbers.Integral)) and not isinstance(value, bool)
     if is_whole and value >= low:
         return int(value)
     error = ValueError if is_whole else TypeError
@@ -41,14 +41,14 @@ def unless_auto(check: Callable[..., Any], name: str, value: Any, **bounds: Any)
 
 def flag(name: str, value: Any) -> bool:
     """`value` as a bool."""
-    if isinstance(value, bool | np.bool_):
+    if isinstance(value, (bool, np.bool_)):
         return bool(value)
     raise TypeError(f"{name} must be True or False, not {value!r}.")
 
 
 def choice(name: str, value: Any, *options: str | None) -> Any:
     """`value`, which must be one of `options`."""
-    if isinstance(value, str | None) and value in options:
+    if (value is None or isinstance(value, str)) and value in options:
         return value
     raise ValueError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}.")
 

@@ -4,13 +4,12 @@ Each step is one pass over X. Unlike a fixed number of power iterations, it goes
 residuals are small (Golub and Underwood, 1977; Musco and Musco, 2015).
 """
 
-from functools import partial
 from typing import Any
 
-from xpml.backend import Array, Namespace, move
-from xpml.data.blocks import Block
+from xpml.backend import Array, move
 from xpml.data.rows import Rows
 from xpml.linalg.moments import Moments
+from xpml.linalg.scatter_product import scatter_times
 
 _MOST_BLOCKS = 12
 _KEPT_BLOCKS = 3
@@ -19,12 +18,6 @@ _KEPT_BLOCKS = 3
 def block_width(count: int) -> int:
     """A few spare directions make the wanted ones converge much sooner."""
     return count + max(4, count // 5)
-
-
-def _scatter_times(xp: Namespace, V: Array, centre: Array, block: Block) -> tuple[Array, Array]:
-    Z = xp.matmul(block.X, V) - centre
-    Z = Z if block.weight is None else Z * block.weight[:, None]
-    return xp.cast(xp.matmul(block.X.T, Z), xp.double), xp.cast(xp.sum(Z, axis=0), xp.double)
 
 
 def leading_eigenpairs(
@@ -40,20 +33,13 @@ def leading_eigenpairs(
     rows, mean = rows.but(shift=shift), columns.mean if shift is None else columns.mean - shift
     eps = xp.eps(rows.dtype)
 
-    def scatter_times(V: Array) -> Array:
-        times = partial(
-            _scatter_times, xp, xp.cast(V, rows.dtype), xp.cast(xp.matmul(mean, V), rows.dtype)
-        )
-        product, total = rows.sum(times, scratch=3 * width, at_least=16 * width)
-        return product - mean[:, None] * total
-
     basis = images = xp.zeros((n, 0), dtype=xp.double)
     fresh, passes = move(rng.standard_normal((n, width)), xp), 0
     while passes < most_passes:
         for _ in range(2):  # Once is not enough when little of `fresh` is new.
             fresh = xp.linalg.qr(fresh - xp.matmul(basis, xp.matmul(basis.T, fresh)))[0]
         basis = xp.concat([basis, fresh], axis=1)
-        images = xp.concat([images, scatter_times(fresh)], axis=1)
+        images = xp.concat([images, scatter_times(rows, mean, fresh, 16 * width)[0]], axis=1)
         projected, passes = xp.matmul(basis.T, images), passes + 1
         values, mix = xp.linalg.eigh(projected + projected.T)
         values, mix = xp.flip(values) / 2, xp.flip(mix, axis=1)

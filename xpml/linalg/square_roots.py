@@ -82,6 +82,9 @@ class ScatterRoot:
         return root[: min(root.shape[0], self.rounding.shape[0]), :]
 
 
+Summary = Moments | ScatterRoot
+
+
 def declare_summary(resuming: Fields, attribute: str, n: int, k: int) -> None:
     """Either kind of summary, or none."""
     if resuming.has(("scatter_root", attribute), ScatterRoot):

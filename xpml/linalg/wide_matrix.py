@@ -24,7 +24,7 @@ class WideMatrix:
         #: Centred rows have no part along this unit vector.
         self.level = self.root_weight * (centre / rows.total_weight**0.5)
         self.largest_rank = int(xp.count_nonzero(weight)) - centre
-        self._anchor = _typical_row(rows, weight) if centre else 0
+        self.anchor, self._is_far = _typical_row(rows, weight) if centre else (0, False)
 
     @cached_property
     def gram(self) -> Array:
@@ -35,13 +35,14 @@ class WideMatrix:
             A = self._anchored(block)
             return xp.matmul(A.T, A)
 
-        gram_matrix = self.columns.sum(of_block, scratch=m, at_least=min(2 * m, n // 32))
+        gram_matrix = self.columns.sum(of_block, scratch=m, at_least=min(4 * m, n // 16))
         self.rows.require_finite(gram_matrix)
         return self.levelled(self.levelled(gram_matrix).T)
 
-    def _anchored(self, block: Block) -> Array:
+    def _anchored(self, block: Block, is_exact: bool = False) -> Array:
         """Some columns, as rows. Starting from an actual row leaves no large mean to cancel."""
-        A = block.X - block.X[:, self._anchor][:, None] if self.is_centred else block.X
+        is_moved = self._is_far or (is_exact and self.is_centred)
+        A = block.X - block.X[:, self.anchor][:, None] if is_moved else block.X
         return A if self.rows.weight is None else A * self.root_weight.T
 
     def levelled(self, vectors: Array) -> Array:
@@ -52,7 +53,7 @@ class WideMatrix:
 
     def part(self, block: Block) -> Array:
         """Some rows of Aᵀ."""
-        return self.levelled(self._anchored(block).T).T
+        return self.levelled(self._anchored(block, is_exact=True).T).T
 
     def column_norms(self) -> Array:
         """The length of each column of A."""
@@ -60,11 +61,6 @@ class WideMatrix:
         return self.columns.map(
             lambda block: norm(self.part(block), axis=1), scratch=2 * self.rows.n_rows
         )
-
-    def mean(self) -> Array:
-        """The point that the rows were centred on."""
-        xp, share = self.xp, self.level[:, 0] ** 2
-        return self.columns.map(lambda block: xp.matmul(block.X, share))
 
     def times(self, slopes: Array) -> Array:
         """A slopes: from (features, k) to (m, k)."""
@@ -87,7 +83,7 @@ class WideMatrix:
         """Raise if one row dwarfs the others in every column, given the columns' lengths."""
         xp, unscale = self.xp, self.xp.where(norms > 0, 1 / norms, 0.0)
         shares = self.columns.but(note=unscale).sum(
-            lambda block: xp.sum((self._anchored(block) * block.note[:, None]) ** 2, axis=0),
+            lambda block: xp.sum((self._anchored(block, True) * block.note[:, None]) ** 2, axis=0),
             scratch=2 * self.rows.n_rows,
         )
         distances = xp.where(self.root_weight[:, 0] > 0, shares / self.root_weight[:, 0] ** 2, 0.0)
@@ -99,10 +95,16 @@ class WideMatrix:
             )
 
 
-def _typical_row(rows: Rows, weight: Array) -> int:
-    """Of the five heaviest rows, the one nearest the others; a wild one would drown the rest."""
+def _typical_row(rows: Rows, weight: Array) -> tuple[int, bool]:
+    """Of the five heaviest rows, the one nearest the others; and whether it is far from 0.
+
+    A wild row would drown the rest.
+    """
     xp = rows.xp
     heaviest = xp.argsort(-weight, stable=True)[: min(5, int(xp.count_nonzero(weight)))]
     X = rows.but(y=None, dtype=xp.double).take(heaviest).X
-    totals = xp.stack([xp.sum(xp.abs(X - X[i, :])) for i in range(X.shape[0])])
-    return int(heaviest[int(xp.argmin(totals))])
+    best = int(xp.argmin(xp.stack([xp.sum(xp.abs(X - X[i, :])) for i in range(X.shape[0])])))
+    size, apart = X[best, :] ** 2, (X - X[best, :]) ** 2
+    middle = xp.sort(apart, axis=0, stable=False)[X.shape[0] // 2, :]
+    is_far = xp.sum(size) > 8 * xp.sum(middle) or xp.any(size > 1e8 * middle)
+    return int(heaviest[best]), bool(is_far)

@@ -6,7 +6,6 @@ from typing import Any
 from xpml.backend import HOST, Array, Namespace, move
 from xpml.extras import optional
 from xpml.objectives.linear_model import LinearObjective
-from xpml.objectives.losses import SQUARED
 from xpml.solvers.linear.inference import Inference
 
 
@@ -71,7 +70,8 @@ def summary_of(
 ) -> Summary:
     """The tests and intervals that follow from standard errors, as arrays on `home`."""
     special = optional("scipy.special", "stats", "summary")
-    is_linear, m = objective.loss is SQUARED, objective.rows.total_weight
+    is_linear, m = objective.loss.is_quadratic, objective.rows.total_weight
+    l2 = objective.penalty.l2
     shown = slice(0 if objective.intercept else 1, None)
     coef, stderr = (move(values, HOST)[shown] for values in (found.theta, found.stderr))
     statistic, freedom = coef / stderr, m - found.n_parameters
@@ -82,9 +82,9 @@ def summary_of(
     interval = HOST.stack([coef - reach * stderr, coef + reach * stderr], axis=1)
 
     notes = []
-    if objective.l2:
+    if objective.penalty:
         notes.append(
-            f"The fit is penalised (l2={objective.l2:g}), so errors come from the penalised "
+            f"The fit is penalised (l2={l2:g}), so errors come from the penalised "
             "Hessian. Classical tests need l2=0."
         )
     if objective.rows.weight is not None:

@@ -127,12 +127,10 @@ class CollaborativeFilter(Monitored, FactorModel):
             with self._monitored(1e-2 if solver == "als" else 1e-4) as monitor:
                 monitor.unit = self._scale_**2
                 method = problem.alternate if solver == "als" else problem.descend
-                tables = method(
-                    monitor,
-                    lambda found: [table[:, :-1] * self._scale_**0.5 for table in found[::-1]],
-                )
-                monitor.conclude()
-            self._penalty_ = problem.penalty
+                root = self._scale_**0.5
+                end = method(monitor, lambda found: [table[:, :-1] * root for table in found[::-1]])
+                monitor.conclude(end.stop)
+            tables, self._penalty_ = end.x, problem.penalty
             del problem
             tables[1][:, -1] += means
             user_table, item_table = (

@@ -11,9 +11,11 @@ from xpml.data.rows import Rows
 from xpml.metrics.summary import Summary, summary_of
 from xpml.objectives.linear_model import LinearObjective
 from xpml.objectives.losses import Loss
-from xpml.solvers.linear.check import USUAL_TOL, Fit
+from xpml.objectives.penalties import Penalty
+from xpml.optimize.descent import Descent
+from xpml.solvers.linear.check import USUAL_TOL, Proposal
 from xpml.solvers.linear.inference import infer
-from xpml.solvers.linear.stochastic import descend
+from xpml.solvers.linear.plan import fitted
 
 
 class LinearModel(Iterative, Supervised):
@@ -55,25 +57,31 @@ class LinearModel(Iterative, Supervised):
             return summary_of(found, objective, names, alpha, robust, home)
 
     def _objective(self, rows: Rows, loss: Loss) -> LinearObjective:
-        l2 = settings.number("l2", self.l2)
-        return LinearObjective(rows, loss, l2, settings.flag("fit_intercept", self.fit_intercept))
+        penalty = Penalty(settings.number("l2", self.l2))
+        return LinearObjective(
+            rows, loss, penalty, settings.flag("fit_intercept", self.fit_intercept)
+        )
 
-    def _iterate(self, objective: LinearObjective, intercepts: list[float]) -> None:
-        """Minimise from the last fit if there is one, else from these intercepts and no slopes."""
-        rows, xp, descent = objective.rows, objective.rows.xp, self._descent("lbfgs")
-        theta = xp.zeros((1 + rows.n_features, rows.n_outputs), dtype=xp.double)
-        if objective.intercept and not descent.rate:  # The textbook starts from zeros.
-            theta[0, :] = xp.asarray(intercepts, dtype=xp.double)
-        if hasattr(self, "coef_"):
-            last = self._start(objective)
+    def _minimise(
+        self, objective: LinearObjective, descent: Descent, intercepts: Callable[[], Array]
+    ) -> Proposal:
+        """From the last fit if there is one, and else from these intercepts and no slopes."""
+        rows, xp = objective.rows, objective.rows.xp
+
+        def start() -> Array:
+            theta = xp.zeros((1 + rows.n_features, rows.n_outputs), dtype=xp.double)
+            if objective.intercept and not descent.rate:  # The textbook starts from zeros.
+                theta[0, :] = intercepts()
+            last = self._start(objective) if hasattr(self, "coef_") else theta
+            if last is theta or descent.rate:
+                return last
             # On new data the last fit can be so far off that its curvature has vanished.
-            theta = (
-                last
-                if descent.rate
-                else xp.where(objective(last)[0] <= objective(theta)[0], last, theta)
-            )
+            return xp.where(objective(last)[0] <= objective(theta)[0], last, theta)
+
         with self._monitored(1e-3 if descent.is_stochastic else USUAL_TOL) as monitor:
-            self._keep_fit(descend(objective, theta, descent, monitor), rows)
+            found, needs_float64 = fitted(objective, descent, monitor, start)
+            self._keep_fit(found, needs_float64, rows)
+        return found
 
     def _start(self, objective: LinearObjective) -> Array:
         """The last fit's θ, as far as this objective could have reached it."""
@@ -95,12 +103,11 @@ class LinearModel(Iterative, Supervised):
         slopes = xp.reshape(move(self.coef_, xp), (intercepts.shape[1], -1)).T
         return xp.cast(xp.concat([intercepts, slopes]), xp.double)
 
-    def _keep_fit(self, fit: Fit, rows: Rows) -> None:
-        self.method_ = fit.method
-        rows = self._kept_as(rows, fit.needs_float64)
+    def _keep_fit(self, found: Proposal, needs_float64: bool, rows: Rows) -> None:
+        self.method_, rows = found.route, self._kept_as(rows, needs_float64)
         if rows.dtype == rows.xp.double:  # A result that float32 can hold is finite.
-            rows.require_finite(fit.theta)
-        self._keep(fit.theta, rows)
+            rows.require_finite(found.x)
+        self._keep(found.x, rows)
 
     def _keep(self, theta: Array, rows: Rows) -> None:
         theta = rows.xp.cast(theta, rows.dtype)

@@ -7,16 +7,14 @@ from xpml.backend import Array
 from xpml.base.saving import declare_features
 from xpml.base.supervised import Regressor
 from xpml.data.rows import Rows
-from xpml.exceptions import ConvergenceWarning, warn
 from xpml.files.fields import Fields
 from xpml.linalg.moments import Moments
 from xpml.linalg.square_roots import ScatterRoot, declare_summary, extended
 from xpml.models.linear_base import LinearModel
 from xpml.objectives.losses import SQUARED
 from xpml.optimize.monitor import Progress
-from xpml.solvers.linear.check import USUAL_TOL, Fit, Verdict, constant_fit, decided
-from xpml.solvers.linear.conjugate import broad_routes
-from xpml.solvers.linear.least_squares import Solution, from_summary, least_squares
+from xpml.solvers.linear.check import USUAL_TOL
+from xpml.solvers.linear.from_summary import from_summary
 
 
 class LinearRegression(LinearModel, Regressor):
@@ -91,24 +89,12 @@ class LinearRegression(LinearModel, Regressor):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit to X of shape (m, n) and y of shape (m,) or (m, k). A weight of 2 is a row twice."""
-        is_direct = self._descent("direct").solver == "direct"
-        resume = self._is_warm() and not is_direct
-        with self._fitting(X, sample_weight, resume) as rows:
+        descent = self._descent("lbfgs")
+        with self._fitting(X, sample_weight, self._is_warm() and not descent.is_automatic) as rows:
             rows = self._with_targets(rows, y)
             objective = self._objective(rows, SQUARED)
-            if is_direct and rows.n_features > rows.square_limit:
-                with self._monitored(USUAL_TOL) as monitor:
-                    routes = broad_routes(objective, monitor)
-                    self._keep_fit(
-                        decided(objective, constant_fit(objective), routes, monitor), rows
-                    )
-                self.rank_ = self._summary_ = None
-            elif is_direct:
-                solution, verdict, self._summary_ = least_squares(objective)
-                self._keep_direct(solution, verdict, rows)
-            else:
-                self._iterate(objective, rows.xp.floats(rows.targets().mean()))
-                self.rank_ = self._summary_ = None
+            found = self._minimise(objective, descent, lambda: rows.targets().mean())
+            self.rank_, self._summary_ = found.rank, found.summary
         return self
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -119,15 +105,12 @@ class LinearRegression(LinearModel, Regressor):
             rows = self._with_targets(rows, y)
             objective = self._objective(rows, SQUARED)
             summary = self._summary_ = extended(self._last_summary(), rows)
-            self._keep_direct(*from_summary(summary, objective), rows)
+            with self._monitored(USUAL_TOL) as monitor:
+                found, verdict = from_summary(summary, objective)
+                monitor.conclude(found.stop, verdict.objection)
+                self._keep_fit(found, verdict.needs_float64, rows)
+            self.rank_ = found.rank
         return self
-
-    def _keep_direct(self, solution: Solution, verdict: Verdict, rows: Rows) -> None:
-        self._keep_fit(Fit(solution.theta, solution.method, verdict.needs_float64), rows)
-        self.rank_ = solution.rank
-        self.n_iter_, self.converged_, self.loss_curve_ = 1, verdict.objection is None, []
-        if verdict.objection:
-            warn(verdict.objection, ConvergenceWarning)
 
     def _keep(self, theta: Array, rows: Rows) -> None:
         super()._keep(theta, rows)

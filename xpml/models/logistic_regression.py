@@ -9,7 +9,8 @@ from xpml.base.saving import declare_features
 from xpml.files.fields import Fields
 from xpml.models.linear_base import LinearModel
 from xpml.optimize.monitor import Progress
-from xpml.optimize.streams import IMPLIED_ROWS, Stream, linear_epoch
+from xpml.optimize.streams import IMPLIED_ROWS, Stream
+from xpml.solvers.linear.streams import linear_epoch
 
 
 class LogisticRegression(LinearModel, Classifier):
@@ -22,7 +23,7 @@ class LogisticRegression(LinearModel, Classifier):
         fit_intercept: Whether to fit θ₀, which is never penalised.
         multiclass: For three or more classes, "softmax", or "one_vs_all" for a sigmoid each.
         class_weight: "balanced", or a dict from label to a factor on its rows' weights.
-        solver: "lbfgs", which is "auto"; or "gd", "sgd" or "adam".
+        solver: "lbfgs", "gd", "sgd" or "adam". "auto" is L-BFGS, or Newton's method on small data.
         learning_rate: For "gd", "sgd" and "adam": "auto", or a number for the textbook update.
         batch_size: The rows in a mini-batch of "sgd" or "adam".
         momentum: For "gd" and "sgd", or Adam's β₁.
@@ -89,7 +90,10 @@ class LogisticRegression(LinearModel, Classifier):
         """Fit to X of shape (m, n) and m labels of any type. A weight of 2 is a row twice."""
         with self._fitting(X, sample_weight, self._is_warm()) as rows:
             rows, totals = self._with_labels(rows, y)
-            self._iterate(self._objective(rows, self._loss), self._prior_logits(totals))
+            priors = rows.xp.asarray(self._prior_logits(totals), dtype=rows.xp.double)
+            self._minimise(
+                self._objective(rows, self._loss), self._descent("lbfgs"), lambda: priors
+            )
             self._stream_ = Stream(rows.total_weight, steps=rows.n_rows, n_rows=rows.n_rows)
         return self
 

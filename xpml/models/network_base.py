@@ -14,18 +14,19 @@ from xpml.data import settings
 from xpml.data.rows import Rows
 from xpml.files.fields import Field, Fields
 from xpml.linalg.columns import require_tame
-from xpml.linalg.scaling import Units
 from xpml.objectives.losses import SQUARED, Loss
 from xpml.objectives.networks import ACTIVATIONS, Network, logit_formula
 from xpml.optimize.descent import Descent
 from xpml.optimize.epochs import Epochs
 from xpml.optimize.monitor import Monitor
+from xpml.optimize.result import Result
 from xpml.optimize.streams import Stream, one_epoch
 from xpml.solvers.network import streams, training
 from xpml.solvers.network.check import checked_layers
 from xpml.solvers.network.early_stopping import EarlyStopping, split
 from xpml.solvers.network.problem import NetworkProblem
 from xpml.solvers.network.two_scales import TwoScales
+from xpml.solvers.network.units import Units
 
 _MOST_PARAMETERS = 10**9
 _LARGEST_BATCH = 256
@@ -82,8 +83,8 @@ class NetworkModel(Iterative, Supervised):
         network, all_rows, stopping = self._network(rows, loss), rows, None
         if settings.flag("early_stopping", self.early_stopping):
             fraction = settings.number("validation_fraction", self.validation_fraction, 0, 1, "()")
-            rows, held_out = split(rows, fraction, loss is not SQUARED, rng)
-        stream = Stream(is_settled=True).including(rows, with_targets=loss is SQUARED)
+            rows, held_out = split(rows, fraction, loss.has_classes, rng)
+        stream = Stream(is_settled=True).including(rows, with_targets=not loss.has_classes)
         if self.early_stopping and stream.features:  # Held-out rows may be the wildest.
             stream = replace(stream, features=stream.features.reaching(all_rows))
         is_warm = hasattr(self, "coefs_")
@@ -100,9 +101,9 @@ class NetworkModel(Iterative, Supervised):
                 validation = replace(problem, rows=held_out).objective
                 stopping = EarlyStopping(validation, settings.integer("patience", self.patience))
                 monitor.is_over = stopping.is_over
-            x, stream = self._minimised(problem, start, descent, rng, stream, monitor)
-            x, step = self._best_of(stopping, x, monitor)
-            layers = checked_layers(problem, descent, start, x, step, monitor, is_warm=is_warm)
+            end, stream = self._minimised(problem, start, descent, rng, stream, monitor)
+            end.x, step = self._best_of(stopping, end.x, monitor)
+            layers = checked_layers(problem, descent, start, end, step, monitor, is_warm=is_warm)
         self._keep(layers, rows, stream)
 
     def _minimised(
@@ -113,20 +114,19 @@ class NetworkModel(Iterative, Supervised):
         rng: Any,
         stream: Stream,
         monitor: Monitor,
-    ) -> tuple[Array, Stream]:
-        """The weights that the solver ends at, and the stream that `partial_fit` would continue."""
+    ) -> tuple[Result, Stream]:
+        """Where the solver ends, and the stream that `partial_fit` would continue."""
 
         def describe(x: Array) -> list[Array]:
             return [theta.T for theta in problem.folded(x)]
 
         if descent.is_stochastic:
             epochs, rate = self._epochs(problem, x, descent, rng, stream)
-            last = training.train_in_batches(epochs, descent, rate, monitor, describe)
-            return epochs.x, replace(stream, updater=epochs.updater, cut=last / rate)
+            end, last = training.train_in_batches(epochs, descent, rate, monitor, describe)
+            return end, replace(stream, updater=epochs.updater, cut=last / rate)
         if self.dropout != 0:
             raise ValueError("dropout needs solver='adam' or 'sgd', which draw it for each batch.")
-        x = training.train_on_all_rows(problem.objective, x, descent, monitor, describe)
-        return x, stream
+        return training.train_on_all_rows(problem.objective, x, descent, monitor, describe), stream
 
     def _best_of(
         self, stopping: EarlyStopping | None, last: Array, monitor: Monitor
@@ -147,7 +147,7 @@ class NetworkModel(Iterative, Supervised):
         layers = self._layers(xp) if hasattr(self, "coefs_") else None
         earlier = streams.resumed(getattr(self, "_stream_", Stream()), layers, rows)
         rng = generator(self.random_state, earlier.steps)
-        stream = earlier.including(rows, with_targets=loss is SQUARED)
+        stream = earlier.including(rows, with_targets=not loss.has_classes)
         problem = self._problem(rows, network, stream, descent, keeps_weights=stream.is_settled)
         taught: NetworkProblem | None = problem
         if layers is None:

@@ -7,6 +7,7 @@ from xpml.backend import Array, Namespace
 from xpml.data.blocks import Block
 from xpml.data.rows import Rows
 from xpml.objectives.losses import Loss
+from xpml.objectives.penalties import Penalty
 
 #: Temporary floats for each logit while a loss is evaluated.
 SCRATCH_PER_LOGIT = 6
@@ -17,40 +18,57 @@ def logits(xp: Namespace, theta: Array, X: Array) -> Array:
     return xp.matmul(X, theta[1:, :]) + theta[0, :]
 
 
-def block_terms(xp: Namespace, loss: Loss, theta: Array, block: Block) -> tuple[Array, Array]:
-    """A block's summed losses, and their gradient."""
-    losses, residual = loss.evaluate(xp, logits(xp, theta, block.X), block.y)
+def block_terms(xp: Namespace, loss: Loss, z: Array, block: Block) -> tuple[Array, Array]:
+    """A block's summed losses at the logits z, and their gradient for θ."""
+    losses, residual = loss.evaluate(xp, z, block.y)
     if block.weight is not None:
         losses, residual = losses * block.weight[:, None], residual * block.weight[:, None]
     gradient = xp.concat([xp.sum(residual, axis=0)[None, :], xp.matmul(block.X.T, residual)])
     return xp.cast(xp.sum(losses, axis=0), xp.double), xp.cast(gradient, xp.double)
 
 
+def _terms_at(xp: Namespace, loss: Loss, theta: Array, block: Block) -> tuple[Array, Array]:
+    return block_terms(xp, loss, logits(xp, theta, block.X), block)
+
+
 @dataclass(frozen=True)
 class LinearObjective:
-    """(Σ loss + λ‖θ'‖² / 2) / m over some rows. Without `intercept`, θ₀ gets no gradient."""
+    """(Σ loss + penalty) / m over some rows. Without `intercept`, θ₀ gets no gradient."""
 
     rows: Rows
     loss: Loss
-    l2: float
+    penalty: Penalty
     intercept: bool = True
 
     def __call__(self, theta: Array) -> tuple[Array, Array]:
         """The cost of each independent column of θ, or one for them all, and the gradient."""
         rows, xp = self.rows, self.rows.xp
         costs, gradient = rows.sum(
-            partial(block_terms, xp, self.loss, xp.cast(theta, rows.dtype)),
+            partial(_terms_at, xp, self.loss, xp.cast(theta, rows.dtype)),
             scratch=SCRATCH_PER_LOGIT * theta.shape[1],
             at_least=self.least_block_rows,
         )
-        if self.l2:
-            slopes = theta[1:, :]
-            squares = xp.sum(slopes * slopes, axis=None if self.loss.couples_outputs else 0)
-            costs = costs + self.l2 / 2 * squares
-            gradient[1:, :] += self.l2 * slopes
+        costs, gradient = self.penalised(theta, costs, gradient)
+        return costs / rows.total_weight, gradient / rows.total_weight
+
+    def penalised(self, theta: Array, costs: Array, gradient: Array) -> tuple[Array, Array]:
+        """m times the cost and gradient, from the sums of `block_terms`, which it overwrites."""
+        if self.penalty:
+            value, pull = self.penalty(
+                self.rows.xp, theta[1:, :], None if self.loss.couples_outputs else 0
+            )
+            costs = costs + value
+            gradient[1:, :] += pull
         if not self.intercept:
             gradient[0, :] = 0.0
-        return costs / rows.total_weight, gradient / rows.total_weight
+        return costs, gradient
+
+    def on(self, rows: Rows) -> "LinearObjective":
+        """The same formula on other rows."""
+        return LinearObjective(rows, self.loss, self.penalty, self.intercept)
+
+    def in_float64(self) -> "LinearObjective":
+        return self.on(self.rows.but(dtype=self.rows.xp.double))
 
     @property
     def least_block_rows(self) -> int:

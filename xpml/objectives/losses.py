@@ -20,6 +20,10 @@ class Loss(NamedTuple):
     predict: Callable[[Namespace, Array], Array]
     #: Whether a row has one loss for all its outputs, instead of one for each.
     couples_outputs: bool = False
+    #: Whether its curvature is the same at every z, so that the optimum solves linear equations.
+    is_quadratic: bool = False
+    #: Whether the targets are shares of classes, from 0 to 1, instead of quantities in any units.
+    has_classes: bool = True
 
 
 @elementwise
@@ -44,15 +48,15 @@ def log_sigmoid(xp: Namespace, z: Array) -> Array:
 def _cross_entropy(xp: Namespace, z: Array, y: Array) -> tuple[Array, Array]:
     # Working from the nearer of 0 and 1 keeps a residual of 1e-30 from rounding to nothing.
     odds = xp.exp(-xp.abs(z))
-    miss = xp.astype(z > 0, z.dtype) - y
-    doubt = odds / (1 + odds)
-    return miss * z + xp.log1p(odds), miss + xp.copysign(doubt, 0 - z)
+    miss = xp.astype(z > 0.0, z.dtype) - y
+    doubt = odds / (1.0 + odds)
+    return miss * z + xp.log1p(odds), miss + xp.copysign(doubt, 0.0 - z)
 
 
 @elementwise
 def _sigmoid_slope(xp: Namespace, z: Array) -> Array:
     odds = xp.exp(-xp.abs(z))
-    total = 1 + odds
+    total = 1.0 + odds
     return odds / (total * total)
 
 
@@ -94,6 +98,6 @@ def _unit(xp: Namespace, z: Array) -> Array:
     return xp.ones_like(z)
 
 
-SQUARED = Loss(_squared, _unit, lambda xp, z: z)
+SQUARED = Loss(_squared, _unit, lambda xp, z: z, is_quadratic=True, has_classes=False)
 LOGISTIC = Loss(_cross_entropy, _sigmoid_slope, sigmoid)
 SOFTMAX = Loss(_softmax_cross_entropy, _softmax_slope, softmax, couples_outputs=True)

@@ -4,8 +4,9 @@ The parameters are one flat vector. A layer's piece of it is a matrix θ of shap
 with the biases in row 0, as for a linear model, which is simply a network of one layer.
 """
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -13,11 +14,8 @@ from typing import NamedTuple
 from xpml.backend import Array, Namespace, elementwise
 from xpml.data.blocks import Block
 from xpml.data.rows import Rows
-from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, logits
+from xpml.objectives.linear_model import SCRATCH_PER_LOGIT
 from xpml.objectives.losses import Loss, sigmoid
-
-#: A scaled value beyond this is wild: one step of the weights would move its row many steps' worth.
-FARTHEST_INPUT = 10.0
 
 
 class Activation(NamedTuple):
@@ -77,6 +75,23 @@ ACTIVATIONS = {
 }
 
 
+def forward(
+    xp: Namespace,
+    activation: Activation,
+    layers: Sequence[tuple[Array, Array]],
+    A: Array,
+    passed_on: Callable[[int, Array, Array], Array],
+) -> Array:
+    """The logits for the rows A, from each layer's weights W and biases b.
+
+    Hidden layer j hands `passed_on(j, AW, g(AW + b))` to the next.
+    """
+    for j, (W, b) in enumerate(layers[:-1]):
+        product = xp.matmul(A, W)
+        A = passed_on(j, product, activation.forward(xp, product, b))
+    return xp.matmul(A, layers[-1][0]) + layers[-1][1]
+
+
 @dataclass(frozen=True)
 class Network:
     """`sizes` counts the features, the units of each hidden layer, and the outputs."""
@@ -119,12 +134,14 @@ class Network:
         """The logits, each layer's input, and the hidden outputs before any dropout mask."""
         inputs, outputs = [X], []
         layers = layers if self.factors is None else [layers[0] * self.factors, *layers[1:]]
-        for j, theta in enumerate(layers[:-1]):
-            A = self.activation.forward(xp, xp.matmul(inputs[j], theta[1:, :]), theta[0, :])
-            A = A if j or self.ceilings is None else xp.minimum(A, self.ceilings)
-            outputs.append(A)
-            inputs.append(A * masks[j] if masks else A)
-        return logits(xp, layers[-1], inputs[-1]), inputs, outputs
+
+        def passed_on(j: int, _: Array, A: Array) -> Array:
+            outputs.append(A if j or self.ceilings is None else xp.minimum(A, self.ceilings))
+            inputs.append(outputs[j] * masks[j] if masks else outputs[j])
+            return inputs[-1]
+
+        split = [(theta[1:, :], theta[0, :]) for theta in layers]
+        return forward(xp, self.activation, split, X, passed_on), inputs, outputs
 
     def backpropagate(
         self,
@@ -163,17 +180,15 @@ def logit_formula(
     rows: Rows, weights: list[Array], biases: list[Array], activation: Activation
 ) -> Callable[[Array], Array]:
     """The function from a block of X to the logits of a stored network, in the rows' float."""
-    xp = rows.xp
-    weights, biases = ([xp.cast(part, rows.dtype) for part in its] for its in (weights, biases))
+    xp, pairs = rows.xp, zip(weights, biases, strict=True)
+    layers = [(xp.cast(W, rows.dtype), xp.cast(b, rows.dtype)) for W, b in pairs]
 
-    def logits(X: Array) -> Array:
-        z = xp.matmul(X, weights[0])
-        rows.require_finite(z[:, 0])  # Before an activation can hide an infinity.
-        for b, W in zip(biases, weights[1:], strict=False):
-            z = xp.matmul(activation.forward(xp, z, b), W)
-        return z + biases[-1]
+    def checked(j: int, product: Array, A: Array) -> Array:
+        if j == 0:  # An activation can hide an infinity.
+            rows.require_finite(product[:, 0])
+        return A
 
-    return logits
+    return lambda X: forward(xp, activation, layers, X, checked)
 
 
 def flattened(xp: Namespace, layers: Sequence[Array]) -> Array:
@@ -228,3 +243,15 @@ class NetworkObjective:
             return network.total_loss(xp, z, block.y, row_shares(xp, block))
 
         return float(rows.sum(total, scratch=network.scratch, at_least=256)) / rows.total_weight
+
+    def untrained_loss(self) -> float:
+        """The mean loss with all weights 0."""
+        loss, outputs = self.network.loss, self.network.sizes[-1]
+        if not loss.has_classes:
+            return float(self.rows.xp.sum(self.rows.targets().mean(2))) / 2
+        return math.log(outputs) if loss.couples_outputs else outputs * math.log(2)
+
+    def reference_loss(self) -> Callable[[Array], float]:
+        """From x to the larger of the loss there, on a few rows, and the untrained one on all."""
+        few, untrained = replace(self, rows=self.rows.sample(512)), self.untrained_loss()
+        return lambda x: max(few.mean_loss(x), untrained)

@@ -15,6 +15,7 @@ from xpml.data.targets import read_targets
 from xpml.objectives.linear_model import LinearObjective
 from xpml.objectives.losses import LOGISTIC, SOFTMAX, SQUARED, Loss
 from xpml.objectives.networks import ACTIVATIONS, Network, NetworkObjective, flattened
+from xpml.objectives.penalties import Penalty
 
 
 def linear(theta: Any, X: Any, y: Any, l2: float = 0) -> tuple[Array, Array]:
@@ -178,7 +179,7 @@ def _linear_model(loss: Loss, theta: Any, X: Any, y: Any, l2: float) -> tuple[Ar
         )
     with xp.active():
         columns = xp.reshape(xp.cast(move(theta, xp), xp.double), wanted)
-        costs, gradient = LinearObjective(rows, loss, settings.number("l2", l2))(columns)
+        costs, gradient = LinearObjective(rows, loss, Penalty(settings.number("l2", l2)))(columns)
         if not xp.all_finite(gradient):  # An overflow is left for the caller's optimiser to see.
             require_finite(theta, "theta")
             rows.locate_missing()
@@ -188,14 +189,14 @@ def _linear_model(loss: Loss, theta: Any, X: Any, y: Any, l2: float) -> tuple[Ar
 
 def _rows(loss: Loss, X: Any, y: Any, *parameters: Array) -> Rows:
     """X and y as rows on X's device, with y checked against what the loss can take."""
-    name = "Y" if loss is SOFTMAX else "y"
+    name = "Y" if loss.couples_outputs else "y"
     require_aligned(X=X, **{name: y})
     X, names = read_table(X)
     with (xp := namespace_of(X)).active():
         y = read_targets(y, xp, X.shape[0], name)
         y = xp.reshape(xp.cast(y, xp.double), (X.shape[0], -1))
-        if loss is not SQUARED and xp.any((y < 0) | (y > 1)):
+        if loss.has_classes and xp.any((y < 0) | (y > 1)):
             raise ValueError(f"{name} must lie between 0 and 1: pass 0/1 or one-hot labels.")
-        if loss is SOFTMAX and xp.any(xp.abs(xp.sum(y, axis=1) - 1) > 1e-4):
+        if loss.couples_outputs and xp.any(xp.abs(xp.sum(y, axis=1) - 1) > 1e-4):
             raise ValueError("Each row of Y must sum to 1: pass one-hot labels.")
     return Rows(xp, X, working_dtype(xp, None, X, *parameters), names, y=y)

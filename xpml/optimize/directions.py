@@ -1,4 +1,4 @@
-"""What a line-search method remembers of its last steps, to choose the next."""
+"""How a line-search method chooses its next direction from its last steps."""
 
 import math
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import Protocol
 
 from xpml.backend import Array, Namespace
 
-_PAIRS = 10
+_PAIRS = 10  # The usual choice (Nocedal and Wright, 2006, section 7.2, give 3 to 20).
 
 
 class Direction(Protocol):

@@ -43,7 +43,7 @@ class Epochs:
         known_weight: float = 0.0,
     ) -> None:
         rows, xp = objective.rows, objective.rows.xp
-        self.rows, self.xp, self.network = rows, xp, objective.network
+        self.objective, self.rows, self.xp, self.network = objective, rows, xp, objective.network
         self.x = xp.astype(x, rows.dtype)
         self.updater: Updater
         self.coordinates: Coordinates | None = None
@@ -125,6 +125,12 @@ class Epochs:
             for values in (self.x, *self.updater.sums):
                 values[...] = xp.where(xp.abs(values) < 1e-30, 0.0, values)
         return total * (self.n_rows / count / rows.total_weight) + self.penalty()
+
+    def roll_back(self, x: Array) -> None:
+        """Return to x after an epoch that made things worse, and forget the momentum."""
+        self.x[...], self.updater.steps = self.xp.cast(x, self.x.dtype), 0
+        for values in self.updater.sums:
+            values[...] = 0.0
 
     def penalty(self) -> Array:
         """The penalty's part of the cost."""

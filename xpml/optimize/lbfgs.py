@@ -11,58 +11,20 @@ from typing import Any
 
 from xpml.backend import Array, Namespace
 from xpml.exceptions import DivergenceError
-from xpml.optimize.directions import CurvaturePairs, Direction
+from xpml.optimize.descent import Descent
+from xpml.optimize.directions import Direction
+from xpml.optimize.geometry import Geometry
 from xpml.optimize.line_search import LineSearch
 from xpml.optimize.monitor import Monitor
-
-#: A proven bound on the gap is far from tight, so it may exceed the tolerance so many times.
-PROOF_SLACK = 1e4
-#: Preconditioned fits take tens of steps. One that takes so many needs another route.
-STALLED_STEPS = 300
-
-
-class Geometry:
-    """What is known of a cost's shape beyond its gradients. This base class knows nothing."""
-
-    is_convex = False
-    #: The last so many steps must also have gained less than `tol`, if `solve` is only rough.
-    patience = 5
-    #: The steps for which a `refresh` stays useful.
-    lifetime = math.inf
-    #: The step at which to hand back control.
-    limit = math.inf
-    #: Set by `confirms` to have the search start afresh.
-    has_changed = False
-    #: Whether `solve` is so sharp that it takes the gradient's rounding for a gain. Then a problem
-    #: also ends once many steps have gained nothing.
-    sees_rounding = False
-
-    def __init__(self, floors: list[float]) -> None:
-        #: For each problem, a gap that counts as closed even if the cost itself is near zero.
-        self.floors = floors
-
-    def refresh(self, x: Array, is_open: list[bool]) -> bool:
-        """Make `solve` hold at x for the problems that are still open; say whether it changed."""
-        return False
-
-    def solve(self, gradient: Array) -> Array:
-        """An estimate of the inverse Hessian times `gradient`."""
-        return gradient
-
-    def proven_gaps(self, gradient: Array, costs: list[float]) -> list[float]:
-        """Loose bounds on what is left to gain, where a rough `solve` could miss some; else 0."""
-        return [0.0] * len(costs)
-
-    def confirms(self, x: Array, step: Array, costs: list[float], ask: list[bool]) -> list[bool]:
-        """For the problems in `ask`, whether a small predicted gain from `step` can be believed."""
-        return ask
+from xpml.optimize.result import Result, Stop
+from xpml.optimize.stopping import PROOF_SLACK, allowed_gap
 
 
 class LBFGS:
     """Minimises each cost of `fun(x) -> (costs, gradient)` over its row of x.
 
-    `eps` is the precision that `fun` computes in. `costs` and `gradient` are those at `x`. With a
-    `BarzilaiBorwein` for its memory, this is gradient descent whose learning rate is found by line search.
+    `eps` is the precision that `fun` computes in. `costs` and `gradient` are those at `x`. If
+    `descent` is "gd", this is gradient descent whose learning rate is found by line search.
     """
 
     def __init__(
@@ -72,7 +34,7 @@ class LBFGS:
         x: Array,
         geometry: Geometry,
         eps: float,
-        memory: Callable[[Namespace, Array], Direction] = CurvaturePairs,
+        descent: Descent,
     ) -> None:
         self.xp, self._fun, self._geometry, self._eps = xp, fun, geometry, eps
         costs, self.gradient = fun(x)
@@ -80,30 +42,25 @@ class LBFGS:
         self._first_costs = self.costs
         self._recent = deque([self.costs], maxlen=32)
         self._is_open = [True] * len(self.costs)
-        self._new_memory = memory
-        self._memory: Direction | None = None
+        self._descent = descent
+        self._direction: Direction | None = None
         self._age: float = math.inf  # The steps since the geometry was refreshed.
         self._promised = [math.inf] * len(self.costs)  # The least gain that a failed step forecast.
         self._is_stuck = False
 
-    def run(self, monitor: Monitor, describe: Callable[[Array], Any]) -> Array:
+    def run(self, monitor: Monitor, describe: Callable[[Array], Any]) -> Result:
         """Step until done. A callback sees `describe(x)`."""
-        # With tol = 0 every step is counted, even when only steps of length 0 are left.
-        while monitor.allows_step(self._geometry.limit) and (any(self._is_open) or not monitor.tol):
-            if any(self._is_open):
-                self._step(monitor.tol and max(monitor.tol, 100 * self._eps**2))
+        while any(self._is_open) and monitor.allows_step(self._geometry.limit):
+            self._step(monitor.tol and max(monitor.tol, 100 * self._eps**2))
             monitor.record(sum(self.costs), self.x, describe)
-        monitor.is_settled = not (any(self._is_open) or self._is_stuck)
-        if self._is_stuck:
-            monitor.complaint = (
-                "The line search found no lower cost, although the gradient promised one: check "
-                "that the gradient is right, or compute in float64."
-            )
-        return self.x
+        if not any(self._is_open) and monitor.allows_step(self._geometry.limit):
+            monitor.run_out(sum(self.costs), self.x, describe)
+        stop = Stop.STUCK if self._is_stuck else monitor.stop(not any(self._is_open))
+        return Result(self.x, stop, self._descent.name)
 
     def _step(self, tol: float) -> None:
         geometry = self._geometry
-        if self._age >= geometry.lifetime:
+        if self._age >= geometry.refresh_every:
             self._refresh()
         step, slopes, is_near = self._propose(tol)
         if is_near == self._is_open and not self._is_fresh:
@@ -124,51 +81,50 @@ class LBFGS:
             is_last = [last or earlier - cost <= tol * cost for last, earlier, cost in gains]
         self._is_open = [was and not last for was, last in zip(self._is_open, is_last, strict=True)]
         if self._must_restart(searches, slopes):
-            self._memory, self._age = None, math.inf
+            self._direction, self._age = None, math.inf
             return
         if geometry.has_changed:
-            geometry.has_changed, self._memory, self._age = False, None, 0
+            geometry.has_changed, self._direction, self._age = False, None, 0
             self._recent = deque([self.costs], maxlen=32)
             return
         self._age += 1
-        if any(self._is_open) and (geometry.patience or self._age < geometry.lifetime):
-            self._memory = self._memory or self._new_memory(self.xp, x)
-            self._memory.add(self.x - x, self.gradient - gradient, geometry.solve)
+        if any(self._is_open) and (geometry.look_back or self._age < geometry.refresh_every):
+            self._direction = self._direction or self._descent.direction(self.xp, x)
+            self._direction.add(self.x - x, self.gradient - gradient, geometry.solve)
 
     @property
     def _is_fresh(self) -> bool:
-        return self._age == 0 or self._geometry.lifetime == math.inf
+        return self._age == 0 or self._geometry.refresh_every == math.inf
 
     def _refresh(self) -> None:
-        if self._geometry.refresh(self.x, self._is_open) and not self._geometry.patience:
-            self._memory = None  # It could only spoil a good Hessian.
+        if self._geometry.refresh(self.x, self._is_open) and not self._geometry.look_back:
+            self._direction = None  # It could only spoil a good Hessian.
         self._age = 0
 
     def _propose(self, tol: float) -> tuple[Array, list[float], list[bool]]:
         """The step, its slopes, and which problems are within `tol` by its forecast."""
-        solve, patience = self._geometry.solve, self._geometry.patience
-        step = -(self._memory.times(self.gradient, solve) if self._memory else solve(self.gradient))
+        solve, look_back = self._geometry.solve, self._geometry.look_back
+        step = -(
+            self._direction.times(self.gradient, solve) if self._direction else solve(self.gradient)
+        )
         slopes = self.xp.floats(self.xp.vecdot(self.gradient, step))
-        is_near = [False] * len(slopes)
-        if tol and len(self._recent) > patience:
-            for i, (cost, earlier) in enumerate(
-                zip(self.costs, self._recent[-1 - patience], strict=True)
-            ):
-                gap = max(-slopes[i] / 2, earlier - cost)  # A parabola's gain is half its slope.
-                allowed = max(tol * abs(cost), self._geometry.floors[i])
-                is_near[i] = self._is_open[i] and gap <= allowed
+        is_near, floors = [False] * len(slopes), self._geometry.floors
+        if tol and len(self._recent) > look_back:
+            for i, earlier in enumerate(self._recent[-1 - look_back]):
+                # A parabola gains half of its first slope.
+                gap = max(-slopes[i] / 2, earlier - self.costs[i])
+                is_near[i] = self._is_open[i] and gap <= allowed_gap(tol, self.costs[i], floors[i])
         if any(is_near):
             # Columns that are huge and nearly the same make a plateau, which looks like the end.
-            bounds = self._geometry.proven_gaps(self.gradient, self.costs)
-            for i, (bound, cost) in enumerate(zip(bounds, self.costs, strict=True)):
-                is_near[i] &= bound <= PROOF_SLACK * max(tol * abs(cost), self._geometry.floors[i])
+            for i, bound in enumerate(self._geometry.proven_gaps(self.gradient, self.costs)):
+                is_near[i] &= bound <= PROOF_SLACK * allowed_gap(tol, self.costs[i], floors[i])
         return step, slopes, is_near
 
     def _line_search(self, i: int, slope: float, is_doubted: bool) -> LineSearch:
         # Newton steps fall short on exponential tails, so search further after a refresh, and much
         # further where a small gain was not believed.
         geometry, cost = self._geometry, self.costs[i]
-        flatness = 1e-3 if is_doubted and not geometry.patience else 0.9 if self._age else 0.25
+        flatness = 1e-3 if is_doubted and not geometry.look_back else 0.9 if self._age else 0.25
         noise = 100 * self._eps * abs(cost) + geometry.floors[i]
         return LineSearch(cost, slope * self._is_open[i], flatness, noise, geometry.is_convex)
 
@@ -192,7 +148,7 @@ class LBFGS:
                     search.give_up()
 
     def _must_restart(self, searches: list[LineSearch], slopes: list[float]) -> bool:
-        """After a failed search, try again without memory; if that fails too, the problem ends."""
+        """After a failed search, try again afresh; if that fails too, the problem ends."""
         must_restart = False
         for i, search in enumerate(searches):
             if search.is_endless:
@@ -201,7 +157,7 @@ class LBFGS:
                 self._promised[i] = math.inf
                 continue
             self._promised[i] = min(self._promised[i], abs(slopes[i]))
-            if self._memory or not self._is_fresh:
+            if self._direction or not self._is_fresh:
                 must_restart = True
                 continue
             if (

@@ -9,8 +9,10 @@ from xpml.backend import Array, Namespace, is_array, move, namespace_of
 from xpml.data import settings
 from xpml.data.arrays import as_numbers, require_finite, working_dtype
 from xpml.optimize.descent import Descent, gradient_descent
-from xpml.optimize.lbfgs import LBFGS, Geometry
+from xpml.optimize.geometry import Geometry
+from xpml.optimize.lbfgs import LBFGS
 from xpml.optimize.monitor import Monitor, Progress
+from xpml.optimize.stopping import allowed_gap
 
 CostFunction = Callable[[Any], tuple[Any, Any]]
 
@@ -102,7 +104,7 @@ class _SecondOpinion(Geometry):
         return self._scale * gradient
 
     def confirms(self, x: Array, step: Array, costs: list[float], ask: list[bool]) -> list[bool]:
-        if self._doubted_cost - costs[0] <= max(10 * self._tol * abs(costs[0]), self.floors[0]):
+        if self._doubted_cost - costs[0] <= allowed_gap(10 * self._tol, costs[0], self.floors[0]):
             return ask
         self._doubted_cost = costs[0]
         inverse = self._xp.where(self._largest > 1e-150, 1 / self._largest, 0.0)
@@ -150,12 +152,7 @@ def minimize(
     with xp.active(), Monitor(max_iter, tol, verbose, callback) as monitor:
         geometry = _SecondOpinion(xp, monitor.tol)
         search = LBFGS(
-            xp,
-            geometry.watching(as_one_problem),
-            flat.start[None, :],
-            geometry,
-            eps,
-            descent.memory,
+            xp, geometry.watching(as_one_problem), flat.start[None, :], geometry, eps, descent
         )
         if not (math.isfinite(search.costs[0]) and xp.all_finite(search.gradient)):
             raise ValueError("fun is not finite at theta: start where it is.")
@@ -165,14 +162,14 @@ def minimize(
             return flat.shaped(x[0, :])
 
         if descent.rate:
-            x = gradient_descent(
-                xp, as_one_problem, search.x, geometry, descent, monitor, describe=describe
+            end = gradient_descent(
+                xp, as_one_problem, search.x, geometry, descent, monitor, describe
             )
         else:
-            x = search.run(monitor, describe)
-        monitor.conclude()  # The solver took no shortcut: it saw the user's own function.
+            end = search.run(monitor, describe)
+        monitor.conclude(end.stop)  # The solver took no shortcut: it saw the user's own function.
         history = monitor.history
-        return Minimum(describe(x), history[-1], monitor.n_iter, monitor.converged, history)
+        return Minimum(describe(end.x), history[-1], monitor.n_iter, monitor.converged, history)
 
 
 def check_gradient(fun: CostFunction, theta: Any, step: float = 1e-4) -> float:

@@ -1,13 +1,25 @@
 """What every iterative solver reports to: the step budget, the history, the bar, the callback."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
 
 from xpml.data import settings
 from xpml.exceptions import ConvergenceWarning, warn
+from xpml.optimize.result import Stop
+
+_OUT_OF_STEPS = "Stopped after max_iter={0.max_iter} steps, short of tol={0.tol:g}: "
+_WARNINGS = {
+    Stop.OUT_OF_STEPS: _OUT_OF_STEPS + "raise max_iter or tol.",
+    Stop.NOISY: _OUT_OF_STEPS
+    + "use learning_rate='auto', whose steps shrink to settle, or raise max_iter or tol.",
+    Stop.STALLED: "The fit stalled short of tol={0.tol:g}: look for wild values, or raise l2.",
+    Stop.STUCK: "The line search found no lower cost, although the gradient promised one: check "
+    "that the gradient is right, or compute in float64.",
+}
 
 
 @dataclass(frozen=True)
@@ -25,7 +37,10 @@ class Progress:
 
 
 class Monitor:
-    """Counts a solver's steps. Use it as a context, which closes the bar and warns at the end."""
+    """Counts a solver's steps. Use it as a context, which closes the bar and warns at the end.
+
+    With `tol=0` a solver takes the steps that it would for `usual_tol`, but does not stop.
+    """
 
     def __init__(
         self,
@@ -33,35 +48,24 @@ class Monitor:
         tol: float,
         verbose: bool = False,
         callback: Callable[[Progress], object] | None = None,
+        usual_tol: float = 0.0,
     ) -> None:
         if not (callback is None or callable(callback)):
             raise TypeError(f"callback must be a function or None, not {callback!r}.")
         self.max_iter = settings.integer("max_iter", max_iter)
-        self.tol = settings.number("tol", tol)
+        self.tol, self.usual_tol = settings.number("tol", tol), usual_tol
         self.history: list[float] = []
-        #: Whether the solver forecasts no gain beyond `tol`. That is a proposal; see `conclude`.
-        self.is_settled = False
         self.converged = False
-        self.interrupted = False
-        self.is_hopeless = False
-        self._is_refuted = False
-        #: Why the solver gave up, and what to do about it.
-        self.complaint: str | None = None
-        #: A test of x that ends the fit as a success, and whether it has.
+        #: A test of x that ends the fit as a success.
         self.is_over: Callable[[Any], bool] | None = None
-        self.is_validated = False
-        self.advice = "raise max_iter or tol"
         #: The user's cost for each unit of the solver's.
         self.unit = 1.0
-        self._callback = callback
-        self._verbose = verbose
+        self._callback, self._verbose = callback, verbose
+        self._interruption: Stop | None = None
+        self._warning: str | None = None
         self._bar: Any = None
 
     def __enter__(self) -> Self:
-        if self._verbose:
-            from tqdm.auto import tqdm
-
-            self._bar = tqdm(total=self.max_iter, unit="step")
         return self
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
@@ -69,22 +73,21 @@ class Monitor:
             if self.converged:
                 self._bar.total = self.n_iter
             self._bar.close()
-        is_owed = self.tol or self._is_refuted
-        if error is None and is_owed and not (self.converged or self.interrupted):
-            complaint = self.complaint or (
-                f"Stopped after max_iter={self.max_iter} steps, short of tol={self.tol:g}: "
-                f"{self.advice}."
-            )
-            warn(complaint, ConvergenceWarning)
+        if error is None and self._warning and not self._interruption:
+            warn(self._warning, ConvergenceWarning)
 
-    def conclude(self, objection: str | None = None) -> None:
-        """Record the verdict of the check on the result, without which nothing has converged."""
-        self.converged = (self.is_settled or self.is_validated) and objection is None
-        self.complaint, self._is_refuted = objection or self.complaint, objection is not None
+    def conclude(self, stop: Stop, objection: str | None = None) -> None:
+        """Take the verdict of the check on the result. Nothing else sets `converged`."""
+        self.converged, self._warning = stop.claims_success and objection is None, objection
+        if self.tol and not objection and stop in _WARNINGS:
+            self._warning = _WARNINGS[stop].format(self)
 
-    def give_up(self, complaint: str) -> None:
-        """Note that no route could do better."""
-        self.is_settled, self.is_hopeless, self.complaint = False, True, complaint
+    @contextmanager
+    def tightened(self, tol: float) -> Iterator[None]:
+        """A context in which the tolerance is at most this."""
+        asked, self.tol = self.tol, min(self.tol, tol)
+        yield
+        self.tol = asked
 
     @property
     def n_iter(self) -> int:
@@ -92,16 +95,28 @@ class Monitor:
 
     def allows_step(self, limit: float = math.inf) -> bool:
         """Whether to go on, within `max_iter` and an optional `limit` of the solver's own."""
-        return not self.interrupted and self.n_iter < min(self.max_iter, limit)
+        return not self._interruption and self.n_iter < min(self.max_iter, limit)
+
+    def stop(self, is_settled: bool = False) -> Stop:
+        """Why a solver has left its loop, given its own forecast."""
+        spent = Stop.STALLED if self.n_iter < self.max_iter else Stop.OUT_OF_STEPS
+        return Stop.SETTLED if is_settled else self._interruption or spent
 
     def record(self, cost: float, x: Any, describe: Callable[[Any], Any]) -> None:
         """Note a step that ended at x. A callback may ask for `describe(x)`."""
-        cost *= self.unit
-        self.history.append(cost)
-        if self._bar is not None:
+        self.history.append(cost := cost * self.unit)
+        if self._verbose:
+            from tqdm.auto import tqdm
+
+            self._bar = tqdm(total=self.max_iter, unit="step") if self._bar is None else self._bar
             self._bar.set_postfix(cost=f"{cost:.6g}", refresh=False)
             self._bar.update()
         if self.is_over is not None and self.is_over(x):
-            self.interrupted = self.is_validated = True
+            self._interruption = Stop.VALIDATED
         if self._callback and self._callback(Progress(self.n_iter, cost, partial(describe, x))):
-            self.interrupted = True
+            self._interruption = self._interruption or Stop.CALLBACK
+
+    def run_out(self, cost: float, x: Any, describe: Callable[[Any], Any]) -> None:
+        """With `tol=0` every step is counted, even when only steps of length 0 are left."""
+        while not self.tol and self.allows_step():
+            self.record(cost, x, describe)

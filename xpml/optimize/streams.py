@@ -6,14 +6,10 @@ from xpml.backend import Array, Namespace
 from xpml.data.rows import Rows
 from xpml.files.fields import Fields
 from xpml.linalg.scaling import Scaling
-from xpml.objectives.linear_model import LinearObjective
-from xpml.objectives.networks import FARTHEST_INPUT
-from xpml.optimize.coordinates import Coordinates, centred_and_scaled
-from xpml.optimize.descent import Descent, DivergenceGuard
+from xpml.optimize.descent import Descent
 from xpml.optimize.epochs import Epochs
+from xpml.optimize.stopping import DivergenceGuard
 from xpml.optimize.updates import Updater
-from xpml.solvers.linear.stochastic import linear_epochs, theta_of
-from xpml.solvers.network.training import reference_costs, untrained_cost
 
 # A rate that was cut doubles again in so many steps, if they hold so many rows.
 _RECOVERY_STEPS, _RECOVERY_ROWS = 10, 320
@@ -79,11 +75,7 @@ class Stream:
 
 
 def one_epoch(
-    epochs: Epochs,
-    descent: Descent,
-    stream: Stream,
-    rate: float,
-    half_life: float,
+    epochs: Epochs, descent: Descent, stream: Stream, rate: float, half_life: float
 ) -> tuple[float, Stream]:
     """Continue the stream's updater. Returns the cost on the way, and the stream after it.
 
@@ -94,8 +86,8 @@ def one_epoch(
         epochs.updater = _copied(xp, last, epochs.x)
     steps = xp.arange(stream.steps, stream.steps + epochs.n_steps, dtype=xp.double)
     rates = 0 * steps + descent.rate if descent.rate else rate / xp.sqrt(1 + steps / half_life)
-    cost_at = reference_costs(epochs.rows, epochs.network)
-    start, untrained = cost_at(epochs.x), untrained_cost(epochs.rows, epochs.network)
+    cost_at = epochs.objective.reference_loss()
+    start, untrained = cost_at(epochs.x), epochs.objective.untrained_loss()
     reference = max(start, 0.5) + float(epochs.penalty())
     ceiling = max(start, 10 * max(untrained, 0.5))  # Or a blow-up could grow tenfold each call.
     first_cost = stream.first_cost or reference
@@ -105,15 +97,13 @@ def one_epoch(
         end = cost_at(epochs.x) if xp.all_finite(epochs.x) else xp.inf
         if descent.rate or (cost <= 10 * reference and end <= ceiling):
             break
-        epochs.x[...], cut = before, cut / 4
-        for values in epochs.updater.sums:
-            values[...] = 0.0
-        epochs.updater.steps = 0
+        epochs.roll_back(before)
+        cut /= 4
         if cut < _LEAST_CUT * stream.cut:
             cost, cut = reference, stream.cut  # No step helps on these rows.
             break
     if descent.rate:  # Against the first cost, or a slow blow-up would pass call by call.
-        DivergenceGuard(descent, max(first_cost, untrained), blown_up=100).add(max(cost, end))
+        DivergenceGuard(descent.rate, max(first_cost, untrained), blown_up=100).add(max(cost, end))
     doublings = min(epochs.n_steps / _RECOVERY_STEPS, epochs.n_rows / _RECOVERY_ROWS, 1)
     cut = min(cut * 2**doublings, 1.0)
     return cost, replace(
@@ -128,55 +118,3 @@ def one_epoch(
 def _copied(xp: Namespace, updater: Updater, like: Array) -> Updater:
     sums = [xp.astype(values, like.dtype) for values in updater.sums]
     return Updater(updater.solver, updater.momentum, sums, updater.steps)
-
-
-def linear_epoch(
-    objective: LinearObjective, theta: Array, descent: Descent, stream: Stream
-) -> tuple[Array, float, Stream]:
-    """θ after one epoch on rows that the stream includes, the cost on the way, and the stream."""
-    rows = objective.rows
-    epochs = linear_epochs(objective, theta, descent, stream.steps, stream.weight)
-    epochs.weigh_against(stream.mean_weight)
-    if not descent.rate and stream.features:
-        epochs.coordinates = _coordinates(objective, theta, descent, stream, stream.features)
-    is_adam, n = descent.solver == "adam", 1 + rows.n_features
-    size = epochs.batch_size * (1.0 if is_adam else epochs.evenness)
-    noise = min(size / 32, 1.0)
-    if is_adam:
-        rate = noise**0.5 / n**0.5
-    else:
-        rate = 8 * noise**0.5 * (1 - epochs.updater.momentum) / (n**0.5 + n / size)
-    cost, stream = one_epoch(epochs, descent, stream, rate, half_life=10)
-    return theta_of(epochs), cost, stream
-
-
-def _coordinates(
-    objective: LinearObjective, theta: Array, descent: Descent, stream: Stream, features: Scaling
-) -> Coordinates:
-    """Those in which no step moves the logits of any row so far by much more than the rate."""
-    xp, mean, unscale = objective.rows.xp, features.mean, features.unscale
-    size = xp.sqrt(mean**2 + xp.where(unscale > 0, 1 / unscale, 0.0) ** 2)
-    unsize, reach = xp.where(size > 0, 1 / size, 0.0), features.reach
-    if not objective.intercept:
-        mean, unscale, reach = 0.0, unsize, reach + xp.abs(mean)
-    # Whatever the rows, a step in proportion to a slope changes their logits in proportion.
-    slopes = _least_slopes(xp, theta[1:, :], objective.loss.couples_outputs)
-    tame = FARTHEST_INPUT / reach
-    # Unlike Adam's, a plain step also grows with the value in the row.
-    most = slopes + tame if descent.solver == "adam" else xp.sqrt((slopes + tame) * tame)
-    unscale = xp.minimum(unscale, most)
-    if (seen := features.count / stream.size) < 1 - 1e-9:
-        # `fit` measures no column, and its rows may spread far wider: a time does, as 1 / seen.
-        is_guide = seen > 0.5 or features.count >= IMPLIED_ROWS
-        unscale = xp.minimum(unscale, xp.minimum(slopes, unsize) + is_guide * seen**2 * unscale)
-    stiffness = 4 * objective.l2 / stream.weight  # Beside the loss, which curves by at most 1 / 4.
-    unscale = unscale / xp.sqrt(1 + stiffness * unscale**2)
-    return centred_and_scaled(xp, mean, unscale, float(objective.intercept))
-
-
-def _least_slopes(xp: Namespace, slopes: Array, is_softmax: bool) -> Array:
-    """Each feature's least effect on a logit; for softmax, on the gap between two."""
-    if is_softmax:
-        ranked = xp.sort(slopes, axis=1, stable=False)
-        slopes = ranked[:, 1:] - ranked[:, :-1]
-    return xp.min(xp.abs(slopes), axis=1)

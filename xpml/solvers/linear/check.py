@@ -7,7 +7,8 @@ floats: X @ coef_ + intercept_ can cancel most of its digits.
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from xpml.backend import Array, Namespace, elementwise
@@ -15,9 +16,11 @@ from xpml.data.arrays import is_single
 from xpml.data.rows import Rows
 from xpml.linalg.columns import quantiles
 from xpml.linalg.moments import Moments, centred_targets
+from xpml.linalg.square_roots import ScatterRoot
+from xpml.objectives.centring import centred, slopes_gradient
 from xpml.objectives.linear_model import LinearObjective
-from xpml.objectives.losses import SQUARED
 from xpml.optimize.monitor import Monitor
+from xpml.optimize.result import Result, Stop
 from xpml.solvers.linear.sampling import Sampler
 
 #: The relative gap in cost that a fit aims for, unless it is stochastic or the user says otherwise.
@@ -34,6 +37,10 @@ _CERTAIN = 1e-8  # The same for a cross-entropy, which classes far apart take to
 _CANCELS = (
     "The fit's terms cancel in more digits than a float has, so its predictions are rough: "
     "subtract an offset from columns that are far from 0, or drop nearly equal ones."
+)
+_NO_OPTIMUM = (
+    "No optimum exists: some or all rows are perfectly separable, so with l2=0 the coefficients "
+    "could grow without limit. The predictions are usable; set l2 > 0 for meaningful coefficients."
 )
 _NO_BETTER = (
     "The solver ended with a higher cost than it began with, so the model is its starting point: "
@@ -53,20 +60,21 @@ class Measures(NamedTuple):
     def of(cls, rows: Rows, costs: Array, gradient: Array, centre: Array) -> "Measures":
         """From what the objective gave on these rows, which may be shifted."""
         offset = centre if rows.shift is None else centre - rows.shift
-        for_slopes = gradient[1:, :] - offset[:, None] * gradient[0, :]
+        for_slopes = slopes_gradient(gradient, offset)
         return cls(costs, rows.total_weight * rows.xp.concat([gradient[:1, :], for_slopes]), centre)
 
 
-class Proposal(NamedTuple):
-    """A route's θ, of shape (1 + features, outputs), and the route's name.
+@dataclass
+class Proposal(Result):
+    """A route's θ as `x`, of shape (1 + features, outputs), and what it learnt on the way.
 
-    A route that has just run the objective on the user's own rows at θ passes on what it measured,
-    which spares the check its pass.
+    Either of the first two spares the check its pass.
     """
 
-    theta: Array
-    method: str
-    measured: Measures | None = None
+    measured: Measures | None = None  # By the objective, on the user's own rows at θ.
+    proof: Moments | None = None  # Well-conditioned moments, whose normal equations θ solves.
+    rank: int | None = None
+    summary: Moments | ScatterRoot | None = None  # For `partial_fit` to continue.
 
 
 class Verdict(NamedTuple):
@@ -76,87 +84,78 @@ class Verdict(NamedTuple):
     needs_float64: bool
 
 
-#: From the best θ so far to a better one. A route sets `monitor.is_settled` by its own forecast.
-Route = Callable[[Array], Proposal]
-
-
-class Fit(NamedTuple):
-    """The result to keep."""
-
-    theta: Array
-    method: str
-    needs_float64: bool
-
-
-def decided(
-    objective: LinearObjective, start: Array, routes: Iterable[Route], monitor: Monitor
-) -> Fit:
-    """The first proposal that passes; or else the best of them and the start, with a complaint."""
-    best = Best(objective, start)
-    for route in routes:
-        monitor.is_settled, monitor.complaint = False, None
-        proposal, objection = route(best.theta), None
-        if monitor.is_settled:
-            objection, needs_float64 = check(objective, proposal, monitor.tol)
-            if objection is None:
-                monitor.conclude()
-                return Fit(proposal.theta, proposal.method, needs_float64)
-            proposal = proposal._replace(measured=None)
-        is_kept = best.consider(proposal)
-        if monitor.is_hopeless or not monitor.allows_step():
-            break
-    monitor.conclude(objection if best.has_moved else _NO_BETTER)
-    kept = proposal if is_kept else Proposal(best.theta, proposal.method)
-    is_single_fit = objective.rows.dtype != objective.rows.xp.double
-    return Fit(kept.theta, kept.method, is_single_fit and check(objective, kept, 1).needs_float64)
-
-
 class Best:
     """For each output, the θ of the lowest cost so far, so that no fit ends worse than it began."""
 
-    def __init__(self, objective: LinearObjective, start: Array) -> None:
-        self._objective, self._costs = objective, None
-        self.theta, self.has_moved = start, False
+    def __init__(self, objective: LinearObjective, start: Callable[[], Array]) -> None:
+        self._objective, self._start, self._costs = objective, start, None
+        self.has_moved = False
 
-    def consider(self, proposal: Proposal) -> bool:
-        """Take the proposal where it is no worse, and say whether that is everywhere."""
+    @cached_property
+    def theta(self) -> Array:
+        return self._start()  # A direct method that passes never asks for it.
+
+    def consider(self, theta: Array, measured: Measures | None = None) -> bool:
+        """Take θ where it is no worse, and say whether that is everywhere."""
         objective, xp = self._objective, self._objective.rows.xp
         lowest = _costs(objective, self.theta) if self._costs is None else self._costs
-        costs = proposal.measured.costs if proposal.measured else _costs(objective, proposal.theta)
+        costs = measured.costs if measured else _costs(objective, theta)
         is_no_worse = costs <= lowest * (1 + 100 * xp.eps(objective.rows.dtype))
-        self.theta = xp.where(is_no_worse, proposal.theta, self.theta)
+        self.theta = xp.where(is_no_worse, theta, self.theta)
         self._costs = xp.where(is_no_worse, costs, lowest)
         self.has_moved = self.has_moved or bool(xp.any(is_no_worse))
         return bool(xp.all(is_no_worse))
 
 
-def constant_fit(objective: LinearObjective) -> Array:
-    """The best θ without slopes, for a squared loss."""
-    rows, xp = objective.rows, objective.rows.xp
-    theta = xp.zeros((1 + rows.n_features, rows.n_outputs), dtype=xp.double)
-    if objective.intercept:
-        theta[0, :] = rows.targets().mean()
-    return theta
+def decided(
+    objective: LinearObjective, proposals: Iterable[Proposal], best: Best, monitor: Monitor
+) -> tuple[Proposal, bool]:
+    """The first proposal that passes, or else the best there is; and whether it needs float64."""
+    for found in proposals:
+        objection = _NO_OPTIMUM if found.stop is Stop.NO_OPTIMUM and monitor.tol else None
+        if found.stop.claims_success:
+            tol = USUAL_TOL if found.stop is Stop.SOLVED else monitor.tol
+            objection, needs_float64 = (
+                proven(objective.rows, found.x, found.proof)
+                if found.proof
+                else check(objective, found.x, tol, found.measured)
+            )
+            if objection is None:
+                monitor.conclude(found.stop)
+                return found, needs_float64
+            found.measured = None
+        is_kept = best.consider(found.x, found.measured)
+        if found.stop is Stop.NO_OPTIMUM or not monitor.allows_step():
+            break
+    is_no_better = not best.has_moved and found.stop is not Stop.SOLVED
+    monitor.conclude(found.stop, _NO_BETTER if is_no_better else objection)
+    found = found if is_kept else replace(found, x=best.theta, measured=None)
+    is_single_fit = objective.rows.dtype != objective.rows.xp.double
+    return found, is_single_fit and check(objective, found.x, 1, found.measured).needs_float64
 
 
 def _costs(objective: LinearObjective, theta: Array) -> Array:
     """In float64. Without slopes, that takes no pass over X."""
     rows, xp = objective.rows, objective.rows.xp
     if xp.any(theta[1:, :] != 0):
-        return replace(objective, rows=rows.but(dtype=xp.double))(theta)[0]
+        return objective.in_float64()(theta)[0]
     blank = rows.but(y=rows.y if rows.y.ndim == 2 else rows.y[:, None]).targets()
     blank = blank.but(y=rows.y, n_classes=rows.n_classes)
     zeros = xp.zeros((blank.n_features, theta.shape[1]), dtype=xp.double)
-    return replace(objective, rows=blank)(xp.concat([theta[:1, :], zeros]))[0]
+    return objective.on(blank)(xp.concat([theta[:1, :], zeros]))[0]
 
 
 def check(
-    objective: LinearObjective, proposal: Proposal, tol: float, unit: Array | None = None
+    objective: LinearObjective,
+    theta: Array,
+    tol: float,
+    measured: Measures | None = None,
+    unit: Array | None = None,
 ) -> Verdict:
-    """Judge a proposal by the user's own rows. `unit` is that of `target_unit`, if it is known."""
-    rows, xp, (theta, _, measured) = objective.rows, objective.rows.xp, proposal
+    """Judge θ by the user's own rows. `unit` is that of `target_unit`, if it is known."""
+    rows, xp = objective.rows, objective.rows.xp
     if unit is None:
-        unit = target_unit(rows) if objective.loss is SQUARED else 1.0
+        unit = 1.0 if objective.loss.has_classes else target_unit(rows)
     if measured and measured.curvature is not None:
         return _judged(objective, theta, measured, unit, tol)
     if not xp.all_finite(theta):
@@ -174,24 +173,23 @@ def check(
         if verdict.objection is None:
             break
     if rows.dtype != xp.double and (verdict.objection or verdict.needs_float64):
-        in_float64 = replace(objective, rows=rows.but(dtype=xp.double))
-        closer = check(in_float64, proposal._replace(measured=None), tol, unit)
+        closer = check(objective.in_float64(), theta, tol, None, unit)
         return Verdict(closer.objection, verdict.needs_float64 or closer.needs_float64)
     return verdict
 
 
 def proven(rows: Rows, theta: Array, columns: Moments, unit: Array | None = None) -> Verdict:
     """The verdict on least squares from well-conditioned moments, which bound its error."""
-    xp, n = rows.xp, rows.n_features
+    xp, n = rows.xp, columns.rounding.shape[0]
     if rows.dtype == xp.double:
-        return offset_verdict(rows, theta, columns.mean[n:], unit)
+        return _offset_verdict(rows, theta, columns.mean[n:], unit)
     mean, squares = columns.mean[:n, None], columns.squares[:, None]
     terms = _squared_single_terms(xp, theta[1:, :], mean, squares, columns.weight)
     unit = target_unit(rows) if unit is None else unit
     is_blurred = _is_blurred(xp, theta[0, :], xp.sum(terms, axis=0), unit)
     if not xp.any(is_blurred):
         return Verdict(None, False)
-    return offset_verdict(rows, theta, columns.mean[n:], unit)._replace(needs_float64=True)
+    return _offset_verdict(rows, theta, columns.mean[n:], unit)._replace(needs_float64=True)
 
 
 def has_far_intercept(xp: Namespace, theta: Array, level: Array) -> bool:
@@ -199,7 +197,7 @@ def has_far_intercept(xp: Namespace, theta: Array, level: Array) -> bool:
     return bool(xp.any(xp.abs(theta[0, :]) > 1e4 * xp.abs(xp.cast(level, xp.double))))
 
 
-def offset_verdict(rows: Rows, theta: Array, level: Array, unit: Array | None = None) -> Verdict:
+def _offset_verdict(rows: Rows, theta: Array, level: Array, unit: Array | None = None) -> Verdict:
     """Whether a proven θ survives float64, where only its intercept can cancel much."""
     xp, intercept = rows.xp, theta[0, :]
     if not has_far_intercept(xp, theta, level):
@@ -227,11 +225,11 @@ def _judged(
     objective: LinearObjective, theta: Array, measures: Measures, unit: Array | float, tol: float
 ) -> Verdict:
     rows, xp, (costs, gradient, centre, curvature) = objective.rows, objective.rows.xp, measures
-    eps, is_squared = xp.eps(rows.dtype), objective.loss is SQUARED
-    tol = max(tol, 1e4 * eps**2, _SINGLE_TOL * (is_single(rows.X) and not objective.l2))
+    eps, least = xp.eps(rows.dtype), _CERTAIN if objective.loss.has_classes else EXACT_FIT
+    tol = max(tol, 1e4 * eps**2, _SINGLE_TOL * (is_single(rows.X) and not objective.penalty))
     centre = xp.concat([xp.zeros(1, dtype=xp.double), centre])[:, None]
     size = xp.sum(_squared_terms(xp, theta, centre, curvature, curvature[0, :]), axis=0)
-    gain = tol * rows.total_weight * (costs + (EXACT_FIT if is_squared else _CERTAIN) * unit)
+    gain = tol * rows.total_weight * (costs + least * unit)
     excess = _excess(xp, gradient, curvature, curvature[0, :], centre, size, gain, eps, tol)
     worst, blur = xp.scalars(xp.max(excess), xp.max(size / unit))
     is_sharp = xp.eps(xp.float32) ** 2 * blur <= _SINGLE_BLUR**2
@@ -280,17 +278,17 @@ def _excess(
 
 def _curvature(objective: LinearObjective, theta: Array, centre: Array, is_exact: bool) -> Array:
     rows, xp = objective.rows, objective.rows.xp
-    moved = xp.concat([theta[:1, :] + xp.matmul(centre[None, :], theta[1:, :]), theta[1:, :]])
+    moved = centred(xp, theta, centre)
     # In float64, where the squares of any float32 fit.
-    sampler = Sampler(replace(objective, rows=rows.but(shift=centre, dtype=xp.double)))
+    sampler = Sampler(objective.on(rows.but(shift=centre, dtype=xp.double)))
     sums = sampler.exact_sums(moved, 2) if is_exact else sampler.probed_diagonal(moved, 512)
-    return xp.concat([sums[:1, :], sums[1:, :] + objective.l2])
+    return xp.concat([sums[:1, :], sums[1:, :] + objective.penalty.l2])
 
 
 def target_unit(rows: Rows) -> Array:
     """Each target's variance, beside which errors in its predictions are judged."""
-    centred, level = centred_targets(rows)
-    return _floored(rows.xp, centred.targets().mean(2), level)
+    about_mean, level = centred_targets(rows)
+    return _floored(rows.xp, about_mean.targets().mean(2), level)
 
 
 @elementwise

@@ -9,9 +9,8 @@ from xpml.data.blocks import Block, Largest
 from xpml.data.rows import Rows
 from xpml.linalg.moments import moments
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
-from xpml.objectives.losses import SQUARED
 from xpml.optimize.coordinates import Coordinates
-from xpml.optimize.lbfgs import Geometry
+from xpml.optimize.geometry import Geometry
 from xpml.optimize.monitor import Monitor
 from xpml.solvers.linear.check import USUAL_TOL, Measures
 from xpml.solvers.linear.hessian import Hessians
@@ -62,7 +61,7 @@ class Curvature(Geometry):
     ) -> None:
         floors = _floors(objective)
         self._separated = 1e5 * floors[0]  # Less than one misclassified row would cost.
-        if objective.loss is not SQUARED and monitor.tol:
+        if objective.loss.has_classes and monitor.tol:
             floors = [floor * min(monitor.tol / 1e-8, 1) for floor in floors]
         super().__init__(floors)
         self.limit, self._nullity = limit, nullity
@@ -83,7 +82,7 @@ class Curvature(Geometry):
         """The dense forms that apply, from the exact one down."""
         if self._k == 1:
             return [Form.EACH]
-        if self.objective.loss is SQUARED:
+        if self.objective.loss.is_quadratic:
             return [Form.SHARED]
         return [Form.JOINT] * self._is_coupled + [Form.EACH, Form.SHARED]
 
@@ -115,7 +114,7 @@ class Curvature(Geometry):
         careful = steps > _EASY_STEPS or self._prices.get(form, 0) > _DEAR
         self._whitening = self._hessians.whitening(theta, form, is_open, careful)
         self.is_singular = self._hessians.is_singular
-        self.patience, self.lifetime = self._trust(form)
+        self.look_back, self.refresh_every = self._trust(form)
         if self._nullity is not None:
             is_lost = self.rows.dtype != self.xp.double and steps > _SINGLE_STEPS.get(
                 form, math.inf
@@ -143,9 +142,9 @@ class Curvature(Geometry):
 
         A tight `tol` is proven by λ. A loose one is not, so a few rows must show no near ties.
         """
-        rows, n, tol = self.rows, self.rows.n_features, self._monitor.tol
+        rows, n, tol = self.rows, self.rows.n_features, self._monitor.tol or self._monitor.usual_tol
         if tol <= USUAL_TOL:
-            return tol > 0 and not self.objective.l2
+            return tol > 0 and not self.objective.penalty
         if n > _MOST_PROBED_FEATURES or not rows.is_local:
             return False
         few = rows.but(y=None, y_shift=None, n_classes=0, shift=None).sample(max(8 * n, 64))
@@ -156,21 +155,21 @@ class Curvature(Geometry):
         return not found.is_conditioned(_PLATEAU_CONDITION)
 
     def _trust(self, form: Form) -> tuple[int, float]:
-        """The patience and the lifetime that go with a form."""
+        """`look_back` and `refresh_every`. A dear Hessian is kept longer, a rough one doubted."""
         ripe = self._monitor.n_iter // 4  # Late in a long fit, a rough Hessian hardly changes.
         if form is Form.DIAGONAL:
             return 10, max(10, ripe)
-        if self.objective.loss is SQUARED:
+        if self.objective.loss.is_quadratic:
             return 0, math.inf
         is_exact, cost = form is self._forms()[0], self._prices[form]
         if is_exact and cost < _DEAR / 2 and self.rows.nbytes <= self.xp.cache_bytes:
-            return 0, 1  # Newton's method.
+            return 0, 1
         return 0 if is_exact else 3, max(3 + cost // _DEAR, 4, 0 if is_exact else ripe)
 
     def _still_holds(self, form: Form, theta: Array, is_open: list[bool]) -> bool:
         """Whether no logit has moved far since the last Hessian, which is cheaper to find out."""
         rows, xp = self.rows, self.xp
-        if self._measured is None or self.form is not form or self.lifetime == 1:
+        if self._measured is None or self.form is not form or self.refresh_every == 1:
             return False
         if form is Form.DIAGONAL or self._monitor.n_iter > _EASY_STEPS + 10 * self._prices[form]:
             return False
@@ -191,7 +190,7 @@ class Curvature(Geometry):
         return xp.reshape(push(pull(xp.reshape(gradient, (self._k, -1)))), gradient.shape)
 
     def proven_gaps(self, gradient: Array, costs: list[float]) -> list[float]:
-        if not self.patience:  # The Hessian is exact, and hides nothing.
+        if not self.look_back:  # The Hessian is exact, and hides nothing.
             return super().proven_gaps(gradient, costs)
         xp, rows, squares = self.xp, self.rows, self._hessians.squares
         slopes = xp.reshape(gradient, (self._k, -1))[:, 1:] * rows.total_weight
@@ -214,10 +213,10 @@ class Curvature(Geometry):
         return Coordinates(pull, balanced) if self._is_coupled else self._whitening
 
     def confirms(self, x: Array, step: Array, costs: list[float], ask: list[bool]) -> list[bool]:
-        if self.objective.loss is SQUARED:
+        if self.objective.loss.is_quadratic:
             return ask
         is_local = self._is_local(self.theta(x), self.theta(step), ask)
-        if self.objective.l2:
+        if self.objective.penalty:
             return [asked and local for asked, local in zip(ask, is_local, strict=True)]
         return [asked and self._ends(i, x, costs[i], is_local[i]) for i, asked in enumerate(ask)]
 
@@ -245,7 +244,7 @@ class Curvature(Geometry):
         A row's curvature changes by up to e^|Δz|. That must be small along the step, and in every
         column, where one wild value could otherwise hide how far its weight has yet to go.
         """
-        xp, rows, l2 = self.xp, self.rows, self.objective.l2
+        xp, rows, l2 = self.xp, self.rows, self.objective.penalty.l2
         sampler, k = self._hessians.sampler, self._k
         reach = sampler.reach(step)
         reach = [max(reach)] if self._is_coupled else reach
@@ -274,7 +273,7 @@ class Curvature(Geometry):
 def _floors(objective: LinearObjective) -> list[float]:
     """For each problem, a gap that is negligible even where the cost tends to zero."""
     rows, xp = objective.rows, objective.rows.xp
-    if objective.loss is SQUARED:
+    if not objective.loss.has_classes:
         return xp.floats((8 * xp.eps(rows.dtype)) ** 2 * rows.targets().mean(2))
-    floor = 0.0 if objective.l2 else 1e-6 * rows.lightest / rows.total_weight
+    floor = 0.0 if objective.penalty else 1e-6 * rows.lightest / rows.total_weight
     return [floor] * (1 if objective.loss.couples_outputs else rows.n_outputs)

@@ -34,15 +34,15 @@ class Hessians:
         self.sampler = Sampler(objective)
         # Directions flatter than this, on scaled columns, drown in the gradient's rounding.
         self._damping = 1e-7 if rows.dtype == xp.float32 else 1e-12
-        self._penalty = xp.full(1 + rows.n_features, objective.l2, dtype=xp.double)
+        self._penalty = xp.full(1 + rows.n_features, objective.penalty.l2, dtype=xp.double)
         self._penalty[0] = 0.0 if objective.intercept else 1.0  # An absent θ₀ is no flat direction.
         self._latest: dict[int, _Inverse] = {}
         self.is_singular, self.n_flat = False, 0.0
         # On the most careful route. Without a penalty, damping is what ends an endless tail.
-        self.sharpens = rows.rotation is not None and objective.l2 > 0
+        self.sharpens = rows.rotation is not None and objective.penalty.l2 > 0
         #: m times each slope's curvature at the last θ, and the least that any direction has.
         self.squares: Array = None
-        self.least = objective.l2
+        self.least = objective.penalty.l2
         #: 0 for the slopes whose curvature is known exactly even in the diagonal form, else 1.
         self.is_rough: Array | float = 1.0
         self._heavy: Heavy | None = None
@@ -126,7 +126,7 @@ class Hessians:
 
     def _note(self, squares: Array) -> None:
         self.squares = self.xp.max(squares, axis=0)
-        self.least = least_curvature(self.xp, self.squares, self.objective.l2)
+        self.least = least_curvature(self.xp, self.squares, self.objective.penalty.l2)
 
     def _patched(self, hessian: Array, diagonal: Array) -> Array:
         """Restore the curvature of any column that the sample has largely missed."""
@@ -172,11 +172,11 @@ class Hessians:
         mean = first / total * float(self.objective.intercept)
         squares = xp.maximum(second - first * mean, 100 * self._damping * second)
         if not self._has_looked_for_heavy:
-            self._has_looked_for_heavy, l2 = True, self.objective.l2
+            self._has_looked_for_heavy, l2 = True, self.objective.penalty.l2
             is_unbounded = not l2 and rows.n_features > rows.square_limit
             largest = xp.max(squares, axis=0)
             self._heavy = heavy_columns(rows, largest, l2, self.objective.intercept, is_unbounded)
-        self._note(squares := squares + self.objective.l2)
+        self._note(squares := squares + self.objective.penalty.l2)
         unscale = xp.where(squares > _TINY, xp.sqrt(rows.total_weight / squares), 0.0)
         level = xp.sqrt(rows.total_weight / total) * float(self.objective.intercept)
         if self._heavy is None:
@@ -199,7 +199,9 @@ class Hessians:
             return xp.matmul(Z.T, Z * c[:, None])
 
         # They are whitened over all rows, but only those with curvature count.
-        weighted = rows.sum(gram, scratch=scratch) + self.objective.l2 * xp.matmul(root.T, root)
+        weighted = rows.sum(gram, scratch=scratch) + self.objective.penalty.l2 * xp.matmul(
+            root.T, root
+        )
         root = xp.matmul(root, self._invert(weighted).root.T)
         centres = xp.matmul(mean, root)
 
@@ -211,7 +213,7 @@ class Hessians:
         total, first, second = rows.sum(sums, scratch=scratch)
         gaps = centres - centres[0, :]
         squares = xp.maximum(second - gaps * (2 * first - total * gaps), 1e-12 * second)
-        squares = squares + self.objective.l2 * xp.sum(root * root, axis=0)
+        squares = squares + self.objective.penalty.l2 * xp.sum(root * root, axis=0)
         unscale = xp.sqrt(rows.total_weight / xp.maximum(squares, _TINY))
         # Float32 gradients cannot resolve the differences between such columns.
         self.is_singular = self.rows.dtype != xp.double

@@ -15,8 +15,9 @@ from xpml.data.rows import Rows
 from xpml.linalg.moments import DOUBLE_CONDITION, Moments, correlations
 from xpml.linalg.null_space import Spectrum, spectrum
 from xpml.linalg.square_roots import scatter_root, summarise
+from xpml.objectives.centring import through
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
-from xpml.objectives.losses import SQUARED
+from xpml.objectives.penalties import Penalty
 
 _MOST_FEATURES = 10_000
 # In units of the rounding of one prediction: the residuals that an exact fit leaves, and how far
@@ -48,13 +49,13 @@ def infer(
 
     `class_factors` are those in the rows' weights for y = 0 and y = 1, which are no repeats.
     """
-    rows, xp, is_linear = objective.rows, objective.rows.xp, objective.loss is SQUARED
+    rows, xp, is_linear = objective.rows, objective.rows.xp, objective.loss.is_quadratic
     if rows.n_features > _MOST_FEATURES:
         raise ValueError(
             f"summary takes at most {_MOST_FEATURES:,} features, not {rows.n_features:,}."
         )
-    m, l2 = rows.total_weight, objective.l2
-    costs, gradient = replace(objective, l2=0.0)(theta)
+    m, l2 = rows.total_weight, objective.penalty.l2
+    costs, gradient = replace(objective, penalty=Penalty())(theta)
     rows.require_finite(gradient)
     loss = m * float(costs[0])
     B, is_identified = _inverse_root(objective, _curved(objective, theta))
@@ -63,7 +64,7 @@ def infer(
     noise = 2 * loss / freedom if is_linear else 1.0
 
     gradient = m * gradient
-    gradient[1:, :] += l2 * theta[1:, :]
+    gradient[1:, :] += objective.penalty(xp, theta[1:, :])[1]
     distance = float(xp.sum(xp.matmul(B.T, gradient) ** 2))
     rounding = _rounding(rows, theta, eps) if is_linear or distance > noise else 0.0
     _require_optimum(distance, noise + (_EXACT_DISTANCE * rounding) ** 2)
@@ -90,7 +91,7 @@ def infer(
 def _curved(objective: LinearObjective, theta: Array) -> Rows:
     """The features, with each row weighted as in the Hessian."""
     rows, xp, loss = objective.rows.but(y=None), objective.rows.xp, objective.loss
-    if loss is SQUARED:
+    if loss.is_quadratic:
         return rows
 
     def weight(block: Block) -> Array:
@@ -101,7 +102,7 @@ def _curved(objective: LinearObjective, theta: Array) -> Rows:
 
 
 def _inverse_root(objective: LinearObjective, rows: Rows) -> _Root:
-    xp, n, l2 = rows.xp, rows.n_features, objective.l2
+    xp, n, l2 = rows.xp, rows.n_features, objective.penalty.l2
     summary = summarise(rows)
     is_identified = xp.ones(1 + n, dtype=xp.bool)
     if (
@@ -119,7 +120,7 @@ def _inverse_root(objective: LinearObjective, rows: Rows) -> _Root:
         found = spectrum(summary.penalised(l2) if l2 else summary, l2 > 0)
         slopes, is_identified = found.basis / found.sizes, _identified(xp, found, summary.mean)
     # About the mean, the intercept is independent of the slopes.
-    B = xp.concat([-xp.matmul(summary.mean[None, :], slopes), slopes])
+    B = through(xp, summary.mean, 0.0, slopes)
     if objective.intercept:
         level = xp.eye(1 + n, 1, dtype=xp.double) / summary.weight**0.5
         B = xp.concat([level, B], axis=1)

@@ -3,15 +3,20 @@
 It handles the ordinary case only. At any sign of trouble it hands θ on to the careful solver.
 """
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from xpml import thresholds
 from xpml.backend import Array, Namespace
-from xpml.objectives.linear_model import LinearObjective
-from xpml.objectives.losses import SQUARED, softmax
-from xpml.optimize.monitor import Monitor
+from xpml.data.blocks import Block
+from xpml.objectives.centring import centred, uncentred
+from xpml.objectives.linear_model import LinearObjective, block_terms, logits
+from xpml.optimize.stopping import allowed_gap
 from xpml.solvers.linear.check import Measures, Proposal
 from xpml.solvers.linear.hessian import joint_hessian
+from xpml.solvers.linear.sampling import by_class
+from xpml.solvers.linear.task import Task
 
-_MOST_VALUES = 1 << 17
-_MOST_FLOPS = 2e7  # In one Hessian.
 _MOST_INFLATION = 1e8
 _MOST_HALVINGS = 8
 _MOST_STEPS = 25
@@ -24,125 +29,121 @@ def is_small(objective: LinearObjective) -> bool:
     rows, loss = objective.rows, objective.loss
     m, width = rows.n_rows, (1 + rows.n_features) * rows.n_outputs
     return (
-        loss is not SQUARED
-        and (rows.n_outputs == 1 or loss.couples_outputs)
+        (rows.n_outputs == 1 or loss.couples_outputs)
         and rows.is_dense
         and rows.is_local
-        and m * width <= _MOST_VALUES * rows.xp.work_per_call
-        and (m + width) * width**2 <= _MOST_FLOPS * rows.xp.work_per_call
+        and m * width <= thresholds.NEWTON_VALUES * rows.xp.work_per_call
+        and (m + width) * width**2 <= thresholds.NEWTON_FLOPS * rows.xp.work_per_call
     )
 
 
-def newton(objective: LinearObjective, theta: Array, monitor: Monitor) -> Proposal:
-    """A better θ, of shape (1 + features, outputs)."""
-    problem, xp = _Problem(objective), objective.rows.xp
-    x = problem.scaled(theta)
-    z = xp.matmul(problem.A, x)
-    cost, gradient = problem.evaluate(x, z)
-    cost = float(cost)
-    limit = _MOST_STEPS if objective.l2 else _MOST_UNPENALISED_STEPS
-    while monitor.allows_step(limit) and not monitor.is_settled:
-        hessian = problem.hessian(z)
-        if (step := problem.step(hessian, gradient)) is None:
+def proposals(task: Task) -> Iterator[Proposal]:
+    """Full steps, halved while they raise the cost."""
+    objective, monitor, xp = task.objective, task.monitor, task.objective.rows.xp
+    problem, first_step, is_last = _Problem(objective), monitor.n_iter, False
+    m, tol = objective.rows.total_weight, max(monitor.tol, 4 * xp.eps(xp.double))
+    limit = first_step + (_MOST_STEPS if objective.penalty else _MOST_UNPENALISED_STEPS)
+
+    def describe(theta: Array) -> Array:
+        return task.describe(uncentred(xp, theta, problem.centre))
+
+    here = problem.at(centred(xp, task.start(), problem.centre))
+    cost = float(here.costs[0])
+    while not is_last and monitor.allows_step(limit):
+        hessian = problem.hessian(here.z)
+        if (step := problem.step(hessian, here.gradient)) is None:
             break
-        shift = xp.matmul(problem.A, step)
-        further, logits = x + step, z + shift
-        lower, its_gradient = problem.evaluate(further, logits)
-        slope, lower = xp.scalars(xp.sum(gradient * step), lower)
-        gain = -slope / 2
-        is_last = gain <= monitor.tol * cost and float(xp.max(xp.abs(shift))) < _LOCAL_LOGITS
-        is_doubted = is_last or not (objective.l2 or monitor.n_iter)
-        if not gain >= 0 or (is_doubted and not _is_regular(xp, hessian)):
+        there = problem.at(here.theta - step)
+        slope, lower = xp.scalars(xp.sum(here.gradient * step), there.costs[0])
+        is_near = slope / 2 <= allowed_gap(tol, cost) and bool(
+            xp.max(xp.abs(there.z - here.z)) < _LOCAL_LOGITS
+        )
+        is_doubted = is_near or not (objective.penalty or monitor.n_iter > first_step)
+        if not slope >= 0 or (is_doubted and not _is_regular(xp, hessian)):
             break
         for _ in range(_MOST_HALVINGS):
-            if lower <= cost or is_last:
+            if lower <= cost or is_near:
                 break
-            step, shift = step / 2, shift / 2
-            further, logits = x + step, z + shift
-            lower, its_gradient = problem.evaluate(further, logits)
-            lower = float(lower)
+            there = problem.at(here.theta - (step := step / 2))
+            lower = float(there.costs[0])
         else:
             break
-        x, z, cost, gradient, monitor.is_settled = further, logits, lower, its_gradient, is_last
-        monitor.record(cost / objective.rows.total_weight, x, problem.unscaled)
-    measures = problem.measures(cost, gradient, hessian) if monitor.is_settled else None
-    return Proposal(problem.unscaled(x) if monitor.n_iter else theta, "Newton", measures)
+        here, cost, is_last = there, lower, is_near
+        monitor.record(cost / m, here.theta, describe)
+    measured = None
+    if is_last:
+        monitor.run_out(cost / m, here.theta, describe)
+        measured = Measures(
+            here.costs / m, here.gradient, problem.centre, problem.diagonal(hessian)
+        )
+    if monitor.n_iter > first_step:
+        yield Proposal(
+            uncentred(xp, here.theta, problem.centre), monitor.stop(is_last), "Newton", measured
+        )
 
 
 def _is_regular(xp: Namespace, hessian: Array) -> bool:
     """Whether no parameter is so nearly fixed by the others that a step's forecast is unsafe."""
-    inverse = xp.solution(hessian, xp.eye(hessian.shape[0], dtype=xp.double))
-    if inverse is None:
-        return False
-    inflation = xp.linalg.diagonal(inverse) * xp.linalg.diagonal(hessian)
-    return bool(xp.all((inflation > 0.5) & (inflation < _MOST_INFLATION)))
+    floors = xp.diag(xp.linalg.diagonal(hessian) / _MOST_INFLATION)
+    return xp.cholesky(hessian - floors) is not None
+
+
+class _Point(NamedTuple):
+    """θ, its logits, and m times the cost and gradient."""
+
+    theta: Array
+    z: Array
+    costs: Array
+    gradient: Array
 
 
 class _Problem:
-    """m times the objective, on A = [1, X] with X centred and scaled."""
+    """The objective on a centred float64 copy of X; its Hessian on [1, X], scaled too."""
 
     def __init__(self, objective: LinearObjective) -> None:
-        rows, xp = objective.rows, objective.rows.xp
+        rows, xp, l2 = objective.rows, objective.rows.xp, objective.penalty.l2
         rows = rows if rows.dtype == xp.double else rows.but(dtype=xp.double)
-        block = rows.block(0, rows.n_rows)
-        self.xp, self.loss, self.y = xp, objective.loss, block.y
-        self.weight = None if block.weight is None else block.weight[:, None]
-        self.total_weight = objective.rows.total_weight
-        self.constant = float(objective.intercept)
+        block, constant = rows.block(0, rows.n_rows), float(objective.intercept)
         # One wild value would move a mean so far that the others lost their digits.
         few = xp.sort(block.X[:: max(rows.n_rows // 15, 1), :], axis=0, stable=False)
-        self.centre = few[few.shape[0] // 2, :][None, :] * self.constant
-        X = block.X - self.centre
-        squares = xp.sum(X * X, axis=0, keepdims=True) + objective.l2
+        self.xp, self.objective, self.centre = xp, objective, few[few.shape[0] // 2, :] * constant
+        self._block = Block(X := block.X - self.centre, *block[1:])
+        self._weight = None if block.weight is None else block.weight[:, None]
+        ones = xp.full((rows.n_rows, 1), constant, dtype=xp.double)
+        squares = xp.concat([ones[0, :] + (1 - constant), xp.sum(X * X, axis=0) + l2])
         rows.require_finite(squares)
-        self.unscale = 1 / xp.sqrt(squares.T)
-        ones = xp.full((rows.n_rows, 1), self.constant, dtype=xp.double)
-        self.A = xp.concat([ones, X * self.unscale.T], axis=1)
-        # An absent θ₀ is held at 0 by a penalty of its own.
-        self.penalty = xp.concat([1 - ones[:1, :], objective.l2 * self.unscale**2])
-        self._stiffness = xp.diag(self.penalty[:, 0])
+        self._scale, self._penalty = xp.sqrt(squares)[:, None], l2 / squares
+        self._penalty[0] = 1 - constant  # An absent θ₀ is held at 0 by a penalty of its own.
+        self._A = xp.concat([ones, X], axis=1) / self._scale.T
+        self._stiffness = xp.diag(self._penalty)
 
-    def scaled(self, theta: Array) -> Array:
-        slopes = theta[1:, :]
-        return self.xp.concat(
-            [theta[:1, :] + self.xp.matmul(self.centre, slopes), slopes / self.unscale]
-        )
-
-    def unscaled(self, x: Array) -> Array:
-        slopes = x[1:, :] * self.unscale
-        return self.xp.concat([x[:1, :] - self.xp.matmul(self.centre, slopes), slopes])
-
-    def measures(self, cost: float, gradient: Array, hessian: Array) -> Measures:
-        """The same in the user's units."""
-        xp = self.xp
-        scale = xp.concat([self.A[:1, :1], 1 / self.unscale])
-        diagonal = xp.reshape(xp.linalg.diagonal(hessian), gradient.shape[::-1]).T
-        diagonal = xp.concat([diagonal[:1, :], diagonal[1:, :] / self.unscale**2])
-        return Measures(cost / self.total_weight, gradient * scale, self.centre[0, :], diagonal)
+    def at(self, theta: Array) -> _Point:
+        xp, objective, z = self.xp, self.objective, logits(self.xp, theta, self._block.X)
+        terms = block_terms(xp, objective.loss, z, self._block)
+        return _Point(theta, z, *objective.penalised(theta, *terms))
 
     def _weighted(self, values: Array) -> Array:
-        return values if self.weight is None else values * self.weight
-
-    def evaluate(self, x: Array, z: Array) -> tuple[Array, Array]:
-        """The cost and gradient at x, whose logits are z."""
-        xp, pull = self.xp, self.penalty * x
-        losses, residual = self.loss.evaluate(xp, z, self.y)
-        cost = xp.sum(self._weighted(losses)) + xp.sum(pull * x) / 2
-        return cost, xp.matmul(self.A.T, self._weighted(residual)) + pull
+        return values if self._weight is None else values * self._weight
 
     def hessian(self, z: Array) -> Array:
-        """At the point whose logits are z; for softmax, one output after another."""
-        xp, A = self.xp, self.A
+        """m times the Hessian; for softmax, one output after another."""
+        xp, A = self.xp, self._A
         if z.shape[1] == 1:
-            return xp.matmul(A.T, A * self._weighted(self.loss.curvature(xp, z))) + self._stiffness
-        spread = xp.reshape(softmax(xp, z)[:, :, None] * A[:, None, :], (A.shape[0], -1))
-        return joint_hessian(xp, xp.matmul(spread.T, self._weighted(spread)), self.penalty[:, 0])
+            curvature = self._weighted(self.objective.loss.curvature(xp, z))
+            return xp.matmul(A.T, A * curvature) + self._stiffness
+        spread = by_class(xp, A, z)
+        return joint_hessian(xp, xp.matmul(spread.T, self._weighted(spread)), self._penalty)
+
+    def diagonal(self, hessian: Array) -> Array:
+        """In the user's units and θ's shape."""
+        by_output = self.xp.reshape(self.xp.linalg.diagonal(hessian), (-1, self._scale.shape[0]))
+        return by_output.T * self._scale**2
 
     def step(self, hessian: Array, gradient: Array) -> Array | None:
-        """The Newton step, or `None` if the Hessian is singular."""
-        xp, k = self.xp, gradient.shape[1]
-        step = xp.solution(hessian, -xp.reshape(gradient.T, (-1, 1)))
-        if step is None or k == 1:
-            return step
-        step = xp.reshape(step, (k, -1)).T
-        return step - xp.sum(step, axis=1, keepdims=True) / k  # Softmax ignores what all share.
+        """The inverse Hessian times the gradient, or `None` if there is no inverse."""
+        xp, k, scaled = self.xp, gradient.shape[1], gradient / self._scale
+        step = xp.solution(hessian, scaled if k == 1 else xp.reshape(scaled.T, (-1, 1)))
+        if step is not None and k > 1:
+            step = xp.reshape(step, (k, -1)).T
+            step = step - xp.sum(step, axis=1, keepdims=True) / k  # Softmax ignores what all share.
+        return None if step is None else step / self._scale

@@ -2,13 +2,11 @@
 
 import math
 import operator
-from collections.abc import Callable
 from dataclasses import replace
 
-from xpml.backend import Array, Namespace
+from xpml.backend import Array
 from xpml.objectives.linear_model import LinearObjective
-from xpml.objectives.losses import SQUARED
-from xpml.optimize.directions import Direction
+from xpml.optimize.descent import Descent
 from xpml.optimize.lbfgs import LBFGS
 from xpml.optimize.monitor import Monitor
 from xpml.solvers.linear.curvature import Curvature
@@ -31,7 +29,7 @@ def sample_of(objective: LinearObjective) -> tuple[LinearObjective | None, bool]
     sample = rows.sample(count)
     X, y, count = sample.X, sample.y, sample.n_rows
     sightings = count
-    if objective.loss is not SQUARED:
+    if objective.loss.has_classes:
         positives = xp.sum(y, axis=0)
         sightings = xp.min(xp.minimum(positives, count - positives))
     if sightings < _LEAST_SIGHTINGS or not xp.all_finite(xp.sum(X, axis=0)):
@@ -44,26 +42,24 @@ def sample_of(objective: LinearObjective) -> tuple[LinearObjective | None, bool]
     )
     if not (is_whole := bool(xp.all(is_seen))):
         X *= xp.astype(is_seen, X.dtype)
-    l2 = objective.l2 * sample.total_weight / rows.total_weight
-    return replace(objective, rows=sample, l2=l2), is_whole
+    penalty = objective.penalty * (sample.total_weight / rows.total_weight)
+    return replace(objective, rows=sample, penalty=penalty), is_whole
 
 
-def started_search(
-    whole: Curvature, x: Array, memory: Callable[[Namespace, Array], Direction]
-) -> LBFGS:
+def started_search(whole: Curvature, x: Array, descent: Descent) -> LBFGS:
     """A line-search method at x, or further on if a few steps on a sample lead anywhere better."""
     xp, eps = whole.xp, whole.xp.eps(whole.rows.dtype)
     is_worthwhile = (
-        whole.objective.loss is not SQUARED and whole.rows.nbytes > xp.least_sampled_bytes
+        not whole.objective.loss.is_quadratic and whole.rows.nbytes > xp.least_sampled_bytes
     )
     is_cold = is_worthwhile and not xp.any(whole.theta(x)[1:, :] != 0)
     if sample := is_cold and sample_of(whole.objective)[0]:
         monitor = Monitor(max_iter=4, tol=0)
         part = Curvature(sample, monitor)
-        rough = LBFGS(xp, part.evaluate, x, part, eps, memory)
+        rough = LBFGS(xp, part.evaluate, x, part, eps, descent)
         before = rough.costs
-        search = LBFGS(xp, whole.evaluate, rough.run(monitor, part.theta), whole, eps, memory)
+        search = LBFGS(xp, whole.evaluate, rough.run(monitor, part.theta).x, whole, eps, descent)
         # A wild value outside the sample can make that start far worse than none.
         if all(map(operator.lt, search.costs, before)):
             return search
-    return LBFGS(xp, whole.evaluate, x, whole, eps, memory)
+    return LBFGS(xp, whole.evaluate, x, whole, eps, descent)

@@ -42,6 +42,12 @@ def sample_size(rows: Rows, form: Form) -> int:
     return min(rows.n_rows, size)
 
 
+def by_class(xp: Namespace, A: Array, z: Array) -> Array:
+    """The rows softmax(z) ⊗ a, from whose Gram matrix `joint_hessian` makes the Hessian."""
+    spread = softmax(xp, z)[:, :, None] * A[:, None, :]
+    return xp.reshape(spread, (A.shape[0], z.shape[1] * A.shape[1]))
+
+
 @elementwise
 def _within_float32(xp: Namespace, shares: Array, size: float) -> Array:
     return xp.minimum(xp.maximum(shares * size, 1e-37), 1e30)
@@ -155,7 +161,7 @@ class Sampler:
         elif diagonal is None:  # A column too rare to show in a probe makes its rows certain.
             count = max(_PROBE_ROWS, min(16 * rows.n_features, rows.n_rows // 32))
             diagonal = self.probed_diagonal(theta, count)
-        slopes = 0.75 / rows.n_features / (diagonal[1:, :] + self.objective.l2)
+        slopes = 0.75 / rows.n_features / (diagonal[1:, :] + self.objective.penalty.l2)
         return xp.concat([0.25 / diagonal[:1, :], slopes])
 
     def probed_diagonal(self, theta: Array, count: int) -> Array:
@@ -213,7 +219,4 @@ class Sampler:
         xp = self.xp
         root = xp.cast(xp.sqrt(weight), self.dtype)[:, None]
         factor = weighted_design(xp, xp.cast(X, self.dtype), root, float(self.objective.intercept))
-        if z is None:
-            return factor
-        spread = softmax(xp, xp.cast(z, self.dtype))[:, :, None] * written_out(factor)[:, None, :]
-        return xp.reshape(spread, (X.shape[0], z.shape[1] * factor.shape[1]))
+        return factor if z is None else by_class(xp, written_out(factor), xp.cast(z, self.dtype))

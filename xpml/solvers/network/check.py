@@ -10,10 +10,10 @@ from dataclasses import replace
 from xpml.backend import Array
 from xpml.data.blocks import Block
 from xpml.linalg.moments import centred_targets
-from xpml.objectives.losses import SQUARED
 from xpml.objectives.networks import logit_formula, row_shares
 from xpml.optimize.descent import Descent
 from xpml.optimize.monitor import Monitor
+from xpml.optimize.result import Result, Stop
 from xpml.solvers.network.problem import NetworkProblem
 
 # The factors by which a cost may exceed the solver's: that of all rows differs only by rounding,
@@ -39,29 +39,29 @@ def checked_layers(
     problem: NetworkProblem,
     descent: Descent,
     start: Array,
-    end: Array,
+    result: Result,
     step: int,
     monitor: Monitor,
     *,
     is_warm: bool,
 ) -> list[Array]:
-    """The layers to store for a run from `start` to `end`, which it reached at `step`, from 1.
+    """The layers to store for a run from `start` to the point reached at `step`, from 1.
 
     This concludes the monitor, and puts those layers' own cost in its history at that step.
     """
     constant, claimed = _constant_loss(problem), monitor.history[step - 1] / problem.unit
     slack = _EPOCH_SLACK if descent.is_stochastic else _EXACT_SLACK
     allowed = slack * claimed + _NEGLIGIBLE * constant
-    layers, loss, cost = _measured(problem, end)
+    layers, loss, cost = _measured(problem, result.x)
     if cost > allowed and problem.rows.dtype != (double := problem.rows.xp.double):
         problem = replace(problem, rows=problem.rows.but(dtype=double))
-        layers, loss, cost = _measured(problem, end)
+        layers, loss, cost = _measured(problem, result.x)
 
     objection, is_validated = None, monitor.is_over is not None
     is_useless = 0 < _SOMETHING_LEARNT * constant < loss and problem.has_features
-    if monitor.is_settled and cost > allowed > 0:
+    if result.stop is Stop.SETTLED and cost > allowed > 0:
         objection = _NOT_AS_TRAINED.format(cost * problem.unit, claimed * problem.unit)
-    elif monitor.is_settled and is_useless and not is_validated:
+    elif result.stop is Stop.SETTLED and is_useless and not is_validated:
         objection = _LEARNT_NOTHING
     # Random weights do no better than a constant, so mostly they need no pass of their own.
     if (is_warm and not is_validated) or loss > constant:
@@ -71,7 +71,7 @@ def checked_layers(
             layers, cost = first_layers, first_cost
             objection = objection or (_ENDED_HIGHER if is_far else None)
     monitor.history[step - 1] = cost * problem.unit
-    monitor.conclude(objection)
+    monitor.conclude(result.stop, objection)
     return layers
 
 
@@ -95,7 +95,7 @@ def _measured(problem: NetworkProblem, x: Array) -> tuple[list[Array], float, fl
 def _constant_loss(problem: NetworkProblem) -> float:
     """The mean loss of always predicting the mean target."""
     rows, xp, loss = problem.objective.rows, problem.rows.xp, problem.network.loss
-    if loss is SQUARED:
+    if not loss.has_classes:
         return float(xp.sum(centred_targets(rows)[0].targets().mean(2))) / 2
     codes = xp.reshape(rows.y, (-1,))
     shares = xp.floats(xp.bincount(codes, rows.weight, max(rows.n_classes, 2)) / rows.total_weight)

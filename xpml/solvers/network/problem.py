@@ -5,9 +5,9 @@ from functools import cached_property
 
 from xpml.backend import Array
 from xpml.data.rows import Rows
-from xpml.linalg.scaling import Units, standardised
 from xpml.objectives.networks import Network, NetworkObjective, flattened
 from xpml.solvers.network.two_scales import TwoScales
+from xpml.solvers.network.units import Units, standardised
 
 
 @dataclass(frozen=True)

@@ -6,17 +6,17 @@ from itertools import pairwise
 from typing import Any
 
 from xpml.backend import Array, Namespace, move
-from xpml.data.rows import Rows
-from xpml.linalg.scaling import Units
-from xpml.objectives.losses import SQUARED
 from xpml.objectives.networks import Network, NetworkObjective
-from xpml.optimize.descent import Descent, DivergenceGuard, gradient_descent
+from xpml.optimize.descent import Descent, gradient_descent
 from xpml.optimize.epochs import Epochs
-from xpml.optimize.lbfgs import LBFGS, Geometry
+from xpml.optimize.geometry import Geometry
+from xpml.optimize.lbfgs import LBFGS
 from xpml.optimize.monitor import Monitor
+from xpml.optimize.result import Result
+from xpml.optimize.stopping import DivergenceGuard, Plateaus
 from xpml.optimize.updates import Updater
+from xpml.solvers.network.units import Units
 
-_WINDOW_STEPS = 100  # The cost is judged over at least this many updates.
 _PLATEAUS = 4
 _RATE_CUT = 0.4
 FINAL_CUT = _RATE_CUT**_PLATEAUS  # What is left of the rate when a fit ends.
@@ -43,29 +43,15 @@ def revived(xp: Namespace, layers: list[Array], fresh: list[Array], before: Unit
     return [*layers[:-1], xp.where(before.spread > 0, layers[-1], fresh[-1])]
 
 
-def untrained_cost(rows: Rows, network: Network) -> float:
-    """The cost with all weights 0."""
-    if network.loss is SQUARED:
-        return float(rows.xp.sum(rows.targets().mean(2))) / 2
-    outputs = network.sizes[-1]
-    return math.log(outputs) if network.loss.couples_outputs else outputs * math.log(2)
-
-
-def reference_costs(rows: Rows, network: Network) -> Callable[[Array], float]:
-    """From x to the larger of the cost there, on a few rows, and the untrained one on all."""
-    few, untrained = NetworkObjective(rows.sample(512), network, 0.0), untrained_cost(rows, network)
-    return lambda x: max(few.mean_loss(x), untrained)
-
-
 def train_on_all_rows(
     objective: NetworkObjective,
     x: Array,
     descent: Descent,
     monitor: Monitor,
     describe: Callable[[Array], Any],
-) -> Array:
+) -> Result:
     """L-BFGS or batch gradient descent."""
-    xp, reference = objective.rows.xp, reference_costs(objective.rows, objective.network)(x)
+    xp, reference = objective.rows.xp, objective.reference_loss()(x)
 
     def evaluate(x: Array) -> tuple[Array, Array]:
         cost, gradient = objective(x[0, :])
@@ -75,21 +61,13 @@ def train_on_all_rows(
         return describe(x[0, :])
 
     geometry = Geometry([_FLOOR * monitor.tol * reference])
-    geometry.patience = 10
+    geometry.look_back = 10
+    x, eps = x[None, :], xp.eps(objective.rows.dtype)
     if descent.rate:
-        return gradient_descent(
-            xp,
-            evaluate,
-            x[None, :],
-            geometry,
-            descent,
-            monitor,
-            describe=described,
-            reference=reference,
-        )[0, :]
-    eps = xp.eps(objective.rows.dtype)
-    search = LBFGS(xp, evaluate, x[None, :], geometry, eps, descent.memory)
-    return search.run(monitor, described)[0, :]
+        end = gradient_descent(xp, evaluate, x, geometry, descent, monitor, described, reference)
+    else:
+        end = LBFGS(xp, evaluate, x, geometry, eps, descent).run(monitor, described)
+    return Result(end.x[0, :], end.stop, end.route)
 
 
 def fresh_updater(epochs: Epochs, descent: Descent) -> Updater:
@@ -118,20 +96,20 @@ def train_in_batches(
     rate: float,
     monitor: Monitor,
     describe: Callable[[Array], Any],
-) -> float:
-    """Run epochs until the cost levels off. Returns the last learning rate.
+) -> tuple[Result, float]:
+    """Run epochs until the cost levels off. The second result is the last learning rate.
 
     An automatic rate is cut at each plateau and after an epoch that blew up, which is undone. It
     also sinks to 0 over the second half of `max_iter`, so that a short budget ends well too.
     """
     xp, n_steps = epochs.xp, epochs.n_steps
-    reference = reference_costs(epochs.rows, epochs.network)(epochs.x)
+    reference = epochs.objective.reference_loss()(epochs.x)
     worst = reference + float(epochs.penalty())
-    watch = DivergenceGuard(descent, worst)
-    plateaus = _Plateaus(monitor.tol * (_FIXED_RATE_TOL if descent.rate else 1), reference, n_steps)
+    guard, tol = DivergenceGuard(descent.rate, worst), monitor.tol
+    plateaus = Plateaus(tol * (_FIXED_RATE_TOL if descent.rate else 1), _FLOOR * reference, n_steps)
     progress = xp.arange(n_steps, dtype=xp.double) / n_steps
     order, cost, sound, was_undone = epochs.order(), worst, None, False
-    while monitor.allows_step() and not monitor.is_settled:
+    while monitor.allows_step() and plateaus.count < _PLATEAUS:
         rates = xp.full(n_steps, rate, dtype=xp.double)
         if not descent.rate:
             rates = rates * xp.minimum(
@@ -145,37 +123,14 @@ def train_in_batches(
         else:
             # An epoch's mean cost can hide that its last steps blew up, which the next ones show.
             before, was_undone = sound if was_undone and sound is not None else before, True
-            for values in epochs.updater.sums:
-                values[...] = 0.0
-            epochs.x[...], epochs.updater.steps, rate = before, 0, rate / 4
+            epochs.roll_back(before)
+            rate /= 4
             monitor.record(cost, before, describe)
             continue
-        watch.add(cost)
+        guard.add(cost)
         if plateaus.is_reached(cost, resets=bool(descent.rate)) and not descent.rate:
             rate *= _RATE_CUT
-        monitor.is_settled = plateaus.count >= _PLATEAUS
         monitor.record(cost, xp.asarray(epochs.x, copy=True), describe)
     if descent.rate:
-        watch.finish()
-    return rate
-
-
-class _Plateaus:
-    """Counts the windows of epochs whose mean cost did not beat the best by `tol`."""
-
-    def __init__(self, tol: float, reference: float, n_steps: int) -> None:
-        self.count = 0
-        self._tol, self._floor = tol, _FLOOR * reference
-        self._width = min(math.ceil(_WINDOW_STEPS / n_steps), 25)
-        self._window: list[float] = []
-        self._best = math.inf
-
-    def is_reached(self, cost: float, resets: bool) -> bool:
-        self._window.append(cost)
-        if not self._tol or len(self._window) < self._width:
-            return False
-        mean, self._window = sum(self._window) / self._width, []
-        is_flat = self._best - mean < self._tol * max(mean, self._floor)
-        self._best = min(self._best, mean)
-        self.count = self.count + 1 if is_flat else 0 if resets else self.count
-        return is_flat
+        guard.finish()
+    return Result(epochs.x, monitor.stop(plateaus.count >= _PLATEAUS), descent.name), rate

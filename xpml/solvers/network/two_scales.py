@@ -15,8 +15,8 @@ from typing import Any
 from xpml.backend import Array, DType, Namespace, move
 from xpml.data.blocks import Block
 from xpml.data.rows import Rows
-from xpml.linalg.scaling import WIDEST_RANGE
-from xpml.objectives.networks import FARTHEST_INPUT, Network
+from xpml.linalg.scaling import FARTHEST_INPUT, WIDEST_RANGE
+from xpml.objectives.networks import Network
 
 _CEILING = 3.0  # First weights give activations of deviation 1, so few usual rows reach this.
 _LARGEST_WEIGHT = 16.0  # Training leaves weights on scaled columns well under this.

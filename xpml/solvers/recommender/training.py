@@ -5,8 +5,12 @@ from typing import Any
 
 from xpml.backend import HOST, Array, Namespace
 from xpml.data.ratings import Ratings
-from xpml.optimize.lbfgs import LBFGS, Geometry
+from xpml.optimize.descent import Descent
+from xpml.optimize.geometry import Geometry
+from xpml.optimize.lbfgs import LBFGS
 from xpml.optimize.monitor import Monitor
+from xpml.optimize.result import Result
+from xpml.optimize.stopping import allowed_gap, extrapolated_gap
 from xpml.solvers.recommender.als import FactorPenalty, Regressions, padded
 from xpml.solvers.recommender.buckets import Side, buckets
 
@@ -71,11 +75,11 @@ class RatingsProblem:
             half.l2 = relaxed.of(xp, side.counts, table)
         return True
 
-    def alternate(self, monitor: Monitor, describe: Callable[[list[Array]], Any]) -> list[Array]:
+    def alternate(self, monitor: Monitor, describe: Callable[[list[Array]], Any]) -> Result:
         """Sweeps of ALS. Users come last, so that folding one in again changes next to nothing."""
         xp, (users, items) = self.xp, self._tables
         costs: list[float] = []
-        while monitor.allows_step() and not monitor.is_settled:
+        while monitor.allows_step() and not self._is_settled(costs, monitor.tol):
             items, _ = self._regressions[1].improved(items, padded(xp, users), xp.batches_solves)
             users, squares = self._regressions[0].improved(
                 users, padded(xp, items), xp.batches_solves
@@ -87,10 +91,16 @@ class RatingsProblem:
             monitor.record(costs[-1], [users, items], lambda x: describe(self._unsorted(x)))
             if may_relax and self._relax(evidence[0], evidence[1], [users, items]):
                 costs = []
-            monitor.is_settled = monitor.tol > 0 and _is_settled(costs, monitor.tol, self._floor)
-        return self._unsorted([users, items])
+        stop = monitor.stop(self._is_settled(costs, monitor.tol))
+        return Result(self._unsorted([users, items]), stop, "ALS")
 
-    def descend(self, monitor: Monitor, describe: Callable[[list[Array]], Any]) -> list[Array]:
+    def _is_settled(self, costs: list[float], tol: float) -> bool:
+        if not tol or len(costs) < 4:  # The first sweeps from a random start forecast nothing.
+            return False
+        gap = extrapolated_gap(costs, 1) if costs[-1] < costs[-2] else 0.0
+        return gap <= allowed_gap(tol, costs[-1], tol * self._floor)
+
+    def descend(self, monitor: Monitor, describe: Callable[[list[Array]], Any]) -> Result:
         """L-BFGS on both tables at once, with each row scaled by its number of ratings."""
         xp, (first, width), dtype = self.xp, self._tables[0].shape, self._tables[0].dtype
 
@@ -115,16 +125,17 @@ class RatingsProblem:
         )
         geometry, x = _Scaled(stiffness, monitor.tol * self._floor), flat(self._tables)
         while True:
-            search = LBFGS(xp, evaluate, x, geometry, xp.eps(dtype))
-            x = search.run(monitor, lambda x: describe(self._unsorted(split(x))))
+            search = LBFGS(xp, evaluate, x, geometry, xp.eps(dtype), Descent("lbfgs"))
+            end = search.run(monitor, lambda x: describe(self._unsorted(split(x))))
+            x = end.x
             squares = 2 * (search.costs[0] - float(self._cost(0.0, split(x))))
             may_relax = self.penalty.automatic and monitor.allows_step()
             if not (may_relax and self._relax(squares, float(self._rank(split(x)[1])), split(x))):
-                return self._unsorted(split(x))
+                return Result(self._unsorted(split(x)), end.stop, end.route)
 
 
 class _Scaled(Geometry):
-    patience = 10
+    look_back = 10
 
     def __init__(self, stiffness: Array, floor: float) -> None:
         super().__init__([floor])
@@ -132,13 +143,3 @@ class _Scaled(Geometry):
 
     def solve(self, gradient: Array) -> Array:
         return gradient / self._stiffness
-
-
-def _is_settled(costs: list[float], tol: float, floor: float) -> bool:
-    """Whether the gains, if they go on shrinking as they have, add up to less than `tol`."""
-    if len(costs) < 4:  # The first sweeps from a random start say nothing of the later ones.
-        return False
-    earlier, later = costs[-3] - costs[-2], costs[-2] - costs[-1]
-    if later <= 0:
-        return True
-    return earlier > later and later * earlier / (earlier - later) <= tol * max(costs[-1], floor)

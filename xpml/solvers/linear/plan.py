@@ -1,0 +1,107 @@
+"""Every choice of route for a linear or logistic fit. docs/architecture.md shows the table."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import NamedTuple
+
+from xpml import thresholds
+from xpml.backend import Array
+from xpml.linalg.columns import require_tame
+from xpml.linalg.square_roots import is_worth_keeping, summarise
+from xpml.linalg.wide_matrix import WideMatrix
+from xpml.objectives.linear_model import LinearObjective
+from xpml.objectives.penalties import Trait
+from xpml.optimize.descent import Descent
+from xpml.optimize.monitor import Monitor
+from xpml.solvers.linear import conjugate, least_squares, newton, preconditioned, textbook
+from xpml.solvers.linear.check import Best, Proposal, decided
+from xpml.solvers.linear.task import Rotation, Task, cutoffs
+
+
+class Route(NamedTuple):
+    """A way to propose θ: once, or again and again until the check is satisfied."""
+
+    name: str
+    proposals: Callable[[Task], Iterator[Proposal]]
+    needs: frozenset[Trait] = frozenset({Trait.SMOOTH})  # Of the penalty.
+
+
+def _in_row_space(task: Task) -> Iterator[Proposal]:
+    """The same problem on at most as many columns as rows, by the table again."""
+    rows = task.objective.rows
+    wide = WideMatrix(rows, centre=task.objective.intercept)
+    for cutoff in cutoffs(task.objective):
+        for found in task.rotated(Rotation.to_row_space(wide, cutoff), _proposals):
+            if found.rank is not None and is_worth_keeping(rows):
+                found.summary = summarise(rows)
+            yield found
+
+
+_ROTATES = frozenset({Trait.SMOOTH, Trait.ISOTROPIC})
+TEXTBOOK = Route("textbook", textbook.proposals)
+DIRECT = Route("direct", least_squares.proposals, _ROTATES)
+ROW_SPACE = Route("row space", _in_row_space, frozenset({Trait.ISOTROPIC}))
+NEWTON = Route("Newton", newton.proposals)
+CG = Route("conjugate gradients", conjugate.proposals)
+CG_TO_THE_END = CG._replace(proposals=partial(conjugate.proposals, may_stall=False))
+DESCENT = Route("descent", preconditioned.proposals)
+DESCENT_TO_THE_END = DESCENT._replace(proposals=partial(preconditioned.proposals, may_stall=False))
+BRIEF_DESCENT = Route("brief descent", preconditioned.brief_proposals)
+CAREFUL = Route("careful", preconditioned.careful_proposals, _ROTATES)
+RESTARTS = Route("restarts", preconditioned.restarted_proposals)
+
+#: The first line that matches gives the routes, in the order in which they are tried.
+# fmt: off
+TABLE = [
+    # solver       loss         X             routes
+    ("given rate", "any",       "any",        [TEXTBOOK]),
+    ("auto",       "quadratic", "very broad", [CG_TO_THE_END]),
+    ("auto",       "quadratic", "broad",      [CG, DIRECT]),
+    ("auto",       "quadratic", "wide",       [ROW_SPACE]),
+    ("auto",       "quadratic", "any",        [DIRECT]),
+    ("any",        "any",       "large wide", [BRIEF_DESCENT, ROW_SPACE]),
+    ("any",        "any",       "wide",       [ROW_SPACE]),
+    ("auto",       "any",       "small",      [NEWTON, DESCENT, CAREFUL]),
+    ("any",        "any",       "very broad", [DESCENT_TO_THE_END, RESTARTS]),
+    ("any",        "any",       "any",        [DESCENT, CAREFUL]),
+]
+# fmt: on
+
+
+def _shapes(objective: LinearObjective) -> tuple[str, ...]:
+    """The words of the table that describe X."""
+    rows = objective.rows
+    m, n = rows.n_rows, rows.n_features
+    if n > rows.square_limit:
+        return ("broad", "very broad") if n > thresholds.MOST_FEATURES_SQUARED else ("broad",)
+    if rows.is_wide and n > m:
+        is_large = m > thresholds.QUICK_ROW_SPACE_ROWS and objective.penalty
+        return ("wide", "large wide") if is_large else ("wide",)
+    return ("small",) if not objective.loss.is_quadratic and newton.is_small(objective) else ()
+
+
+def plan(objective: LinearObjective, descent: Descent) -> list[Route]:
+    """The routes to try, without any that the penalty rules out."""
+    solver = "auto" if descent.is_automatic else "given rate" if descent.rate else "named"
+    loss = "quadratic" if objective.loss.is_quadratic else "cross-entropy"
+    facts = {"any", solver, loss, *_shapes(objective)}
+    routes = next(line[3] for line in TABLE if facts.issuperset(line[:3]))
+    return [route for route in routes if objective.penalty.traits >= route.needs]
+
+
+def _proposals(task: Task) -> Iterator[Proposal]:
+    for route in plan(task.objective, task.descent):
+        yield from route.proposals(task)
+
+
+def fitted(
+    objective: LinearObjective, descent: Descent, monitor: Monitor, start: Callable[[], Array]
+) -> tuple[Proposal, bool]:
+    """Minimise the objective. The second result says whether float32 would spoil the first."""
+    if descent.is_stochastic:
+        objective.rows.require_local(f"solver={descent.solver!r}, unlike 'auto',")
+    if objective.loss.couples_outputs:  # Two classes' weights would have to agree past any float.
+        require_tame(objective.rows, "softmax")
+    best = Best(objective, start)
+    task = Task(objective, descent, monitor, lambda: best.theta)
+    return decided(objective, _proposals(task), best, monitor)

@@ -1,0 +1,110 @@
+"""What a route is given, and changes of variables that restate it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+from xpml.backend import Array, move
+from xpml.data.arrays import is_single
+from xpml.data.rows import Rows
+from xpml.linalg.moments import Cutoff
+from xpml.linalg.row_space import GramSpace, row_space
+from xpml.linalg.wide_matrix import WideMatrix
+from xpml.objectives.centring import through
+from xpml.objectives.linear_model import LinearObjective
+from xpml.optimize.descent import Descent
+from xpml.optimize.monitor import Monitor
+from xpml.solvers.linear.check import Proposal
+
+
+class Rotation(NamedTuple):
+    """The columns of (X − origin) V, for an orthonormal V that spans the rows.
+
+    The logits stay the same, and ‖θ'‖ too. So the optimum lifts to the user's, and to the shortest.
+    """
+
+    rows: Rows
+    name: str
+    origin: Array
+    expand: Callable[[Array], Array]  # V times slopes.
+    contract: Callable[[Array], Array]  # Vᵀ times slopes.
+    is_proven: bool = False  # Whether it is so well conditioned that a proof carries over.
+
+    @classmethod
+    def to_basis(cls, rows: Rows, name: str, origin: Array, basis: Array) -> "Rotation":
+        """Any rows, rotated a block at a time to a V that is known."""
+        xp = rows.xp
+        if not basis.shape[1]:  # A column of zeros stands in where nothing varies.
+            basis = xp.zeros((rows.n_features, 1), dtype=xp.double)
+        rotated = rows.but(dtype=xp.double, rotation=(origin, basis), names=None)
+        return cls(rotated, name, origin, partial(xp.matmul, basis), partial(xp.matmul, basis.T))
+
+    @classmethod
+    def to_row_space(cls, wide: WideMatrix, cutoff: Cutoff) -> "Rotation":
+        """Wide data, with no more features than rows."""
+        xp, space, root = wide.xp, row_space(wide, cutoff), wide.root_weight
+        X = xp.where(root > 0, space.image() / root, 0.0) if space.rank else 0 * root
+        origin = xp.zeros(wide.rows.n_features, dtype=xp.double)
+        if wide.is_centred:  # One of the rows serves as well as their mean, and takes no pass.
+            X, origin = (
+                X - X[wide.anchor, :],
+                xp.cast(move(wide.rows.X[wide.anchor, :], xp), xp.double),
+            )
+        rows = wide.rows.but(X=X, dtype=xp.double, names=None)
+        if not space.rank:
+            nothing = xp.zeros((wide.rows.n_features, 0))
+            return cls.to_basis(wide.rows, space.name, origin, nothing)._replace(rows=rows)
+        is_proven = isinstance(space, GramSpace) and wide.rows.dtype == xp.double
+        return cls(rows, space.name, origin, space.lift, space.project, is_proven)
+
+    def lift(self, theta: Array) -> Array:
+        """θ for the original features."""
+        return through(self.rows.xp, self.origin, theta[:1, :], self.expand(theta[1:, :]))
+
+    def project(self, theta: Array) -> Array:
+        """The inverse of `lift`."""
+        xp, slopes = self.rows.xp, theta[1:, :]
+        reduced = xp.zeros((1 + self.rows.n_features, theta.shape[1]), dtype=xp.double)
+        reduced[0, :] = theta[0, :] + xp.matmul(self.origin, slopes)
+        if xp.any(slopes != 0):
+            reduced[1:, :] = self.contract(slopes)
+        return reduced
+
+
+@dataclass
+class Task:
+    """An objective to minimise. θ has shape (1 + features, outputs)."""
+
+    objective: LinearObjective
+    descent: Descent
+    monitor: Monitor
+    start: Callable[[], Array]  # The best θ so far, which each failed proposal may have improved.
+    describe: Callable[[Array], Array] = lambda theta: theta  # To the user's θ, for a callback.
+
+    def rotated(
+        self, rotation: Rotation, route: Callable[["Task"], Iterator[Proposal]]
+    ) -> Iterator[Proposal]:
+        """What a route proposes for the rotated problem, in the variables of this one."""
+        inner = replace(
+            self,
+            objective=self.objective.on(rotation.rows),
+            start=lambda: rotation.project(self.start()),
+            describe=lambda theta: self.describe(rotation.lift(theta)),
+        )
+        for found in route(inner):
+            name, proof = (
+                f"{rotation.name}, {found.route}",
+                found.proof if rotation.is_proven else None,
+            )
+            yield Proposal(rotation.lift(found.x), found.stop, name, proof=proof, rank=found.rank)
+
+
+def cutoffs(objective: LinearObjective) -> list[Cutoff]:
+    """The ways to judge X's rank, each for when the fit by the one before has failed its check.
+
+    Leaving out float32's rounding lets a and a + 7 share their weight, but can cost the fit a
+    small, exact column. Keeping all that float64 resolves can need coefficients that cancel.
+    """
+    is_rounded = is_single(objective.rows.X) and not objective.penalty
+    return [Cutoff.ROUNDED] * is_rounded + [Cutoff.EXACT, Cutoff.COARSE]
