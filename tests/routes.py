@@ -7,29 +7,29 @@ from unittest.mock import patch
 AS_IF = {
     "large": {
         "xpml.data.rows.Rows._block_rows": lambda rows, *_: max(rows.n_rows // 5, 1),
-        "xpml.linalg.moments._SMALL_BYTES": 0,
-        "xpml.thresholds.FREE_REFINEMENT_BYTES": 0,
-        "xpml.thresholds.NEWTON_VALUES": 0,
-        "xpml.solvers.linear.sampling._EXACT_FLOPS": 0,
+        "xpml.speed.FREE_FLOAT64_BYTES": 0,
+        "xpml.speed.FREE_REFINEMENT_BYTES": 0,
+        "xpml.speed.NEWTON_VALUES": 0,
+        "xpml.speed.EXACT_HESSIAN_FLOPS": 0,
     },
     "too broad to square": {
-        "xpml.data.sparse_rows._MOST_FEATURES_SQUARED": 4,
+        "xpml.speed.BROAD_SPARSE_FEATURES": 4,
         "xpml.data.cluster_rows.ClusterRows.square_limit": 4,
     },
     "beyond rescue": {
-        "xpml.thresholds.MOST_FEATURES_SQUARED": 0,
+        "xpml.speed.VERY_BROAD_FEATURES": 0,
     },
     "many wide rows": {
-        "xpml.thresholds.NEWTON_VALUES": 0,
-        "xpml.thresholds.QUICK_ROW_SPACE_ROWS": 0,
+        "xpml.speed.NEWTON_VALUES": 0,
+        "xpml.speed.LARGE_WIDE_ROWS": 0,
     },
     "dear Hessians": {
-        "xpml.thresholds.NEWTON_VALUES": 0,
-        "xpml.solvers.linear.curvature._FIRST_BUDGET": -20,
+        "xpml.speed.NEWTON_VALUES": 0,
+        "xpml.speed.FIRST_HESSIAN_PASSES": -20,
     },
     "worth iterating": {
-        "xpml.linalg.principal_axes._USUAL_PASSES": 0,
-        "xpml.linalg.principal_axes._LEAST_ITERATED_SIDE": 30,
+        "xpml.speed.LANCZOS_PASSES": 0,
+        "xpml.speed.LANCZOS_SIDE": 30,
     },
 }
 

@@ -11,7 +11,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 MODULES = sorted(set((ROOT / "xpml").rglob("*.py")) - {ROOT / "xpml" / "__init__.py"})
 LAYERS = [
-    {"exceptions", "extras", "thresholds"},
+    {"exceptions", "extras", "speed"},
     {"backend"},
     {"data", "files"},
     {"linalg"},

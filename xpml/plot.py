@@ -19,10 +19,10 @@ from xpml.extras import optional
 
 __all__ = ["decision_boundary", "density_contours", "explained_variance", "images", "loss_curve"]
 
-_GRID = 300
-_MOST_POINTS = 20_000
-_MOST_IMAGES = 2_500
-_MOST_CLASSES = 100
+_GRID = 300  # Points along each axis of a contour plot.
+_MOST_POINTS = 20_000  # More would only hide each other.
+_MOST_IMAGES = 2_500  # A stated limit: 50 × 50.
+_MOST_CLASSES = 100  # A stated limit: more colours cannot be told apart.
 
 
 def loss_curve(model: Any, ax: Any = None, *, label: str | None = None) -> Any:
@@ -35,9 +35,8 @@ def loss_curve(model: Any, ax: Any = None, *, label: str | None = None) -> Any:
     >>> xpml.plot.loss_curve(model).get_ylabel()
     'cost'
     """
-    costs = (
-        _fitted(model, "loss_curve_") if hasattr(model, "fit") else getattr(model, "history", model)
-    )
+    is_model = hasattr(model, "fit")
+    costs = _fitted(model, "loss_curve_") if is_model else getattr(model, "history", model)
     costs = _on_host(costs, "costs")
     if costs.ndim != 1 or not len(costs):
         raise ValueError(
@@ -96,13 +95,8 @@ def decision_boundary(model: Any, X: Any, y: Any = None, ax: Any = None) -> Any:
             ax.contourf(xs, ys, margin, [0, np.inf], colors=[colour], alpha=0.2)
         if margin.min() < 0 < margin.max():
             ax.contour(xs, ys, margin, [0], colors="0.25", linewidths=1)
-        _dots(
-            ax,
-            points[:0] if codes is None else points[codes == code],
-            len(points),
-            colour,
-            _literal(str(label)),
-        )
+        its = points[:0] if codes is None else points[codes == code]
+        _dots(ax, its, len(points), colour, _literal(str(label)))
     if codes is None:
         _dots(ax, points, len(points), "0.4", None)
     ax.legend(loc="best", ncols=math.ceil(len(classes) / 10))
@@ -122,9 +116,8 @@ def explained_variance(pca: Any, ax: Any = None) -> Any:
         ax.bar(numbers, shares, label="each")
     else:
         ax.stairs(shares, np.arange(len(shares) + 1) + 0.5, fill=True, label="each")
-    ax.plot(
-        numbers, shares.cumsum(), "C1", marker="." if len(shares) <= 50 else None, label="total"
-    )
+    marker = "." if len(shares) <= 50 else None
+    ax.plot(numbers, shares.cumsum(), "C1", marker=marker, label="total")
     ax.set(xlabel="component", ylabel="share of variance (%)", ylim=(0, 102))
     ax.xaxis.get_major_locator().set_params(integer=True, min_n_ticks=1)
     ax.legend(loc="center right")
@@ -165,9 +158,8 @@ def images(
                 f"A row of {pixels.shape[1]} pixels is not {height} × {width}: pass "
                 "shape=(height, width)."
             )
-        pixels = pixels.reshape(
-            (count, height, width), order=settings.choice("order", order, "C", "F")
-        )
+        order = settings.choice("order", order, "C", "F")
+        pixels = pixels.reshape((count, height, width), order=order)
 
     top = np.abs(pixels).max(axis=(1, 2), keepdims=True)
     tiles = pixels / np.where(top > 0, top, 1)

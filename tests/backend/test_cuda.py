@@ -32,7 +32,7 @@ def test_pinned_upload(arrange):
 
 
 def test_a_row_longer_than_the_staging_buffer_is_uploaded_in_parts(monkeypatch):
-    monkeypatch.setattr("xpml.backend.uploads.STAGING_BYTES", 1000)
+    monkeypatch.setattr("xpml.speed.STAGING_BYTES", 1000)
     X = np.random.default_rng(0).random((3, 301))
     assert_close(named_namespace("cupy").from_host(X), X)
 

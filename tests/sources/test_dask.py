@@ -69,7 +69,7 @@ def test_a_chain_stays_lazy_from_end_to_end():
 
 
 def test_very_many_columns_need_no_square_summary(monkeypatch):
-    monkeypatch.setattr("xpml.data.cluster_rows._MOST_FEATURES_SQUARED", 10)
+    monkeypatch.setattr("xpml.speed.BROAD_CHUNKS_FEATURES", 10)
     X, y = datasets.classification(150, 200)
     for model in (xpml.LinearRegression(5, tol=1e-13), xpml.LogisticRegression(tol=1e-13)):
         assert_near(model.fit(uneven(X), y).coef_, model.fit(X, y).coef_, 1e-5)

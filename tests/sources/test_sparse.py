@@ -73,7 +73,7 @@ def test_repeated_entries_add_up_and_the_input_is_unchanged():
 @pytest.mark.parametrize("l2", [0, 2])
 @pytest.mark.parametrize("intercept", [True, False])
 def test_conjugate_gradients_reach_the_direct_solution(monkeypatch, any_size, shape, l2, intercept):
-    monkeypatch.setattr("xpml.data.sparse_rows._MOST_FEATURES_SQUARED", 10)
+    monkeypatch.setattr("xpml.speed.BROAD_SPARSE_FEATURES", 10)
     X, y = words(*shape, 12)
     prices = np.random.default_rng(0).normal(5e5, 2e5, (len(y), 1))
     X = sp.hstack([X, 2 * X[:, 3:9], prices])

@@ -14,12 +14,10 @@ import array_api_compat.cupy
 import cupy
 import cupyx
 
+from xpml import speed
 from xpml.backend import graphs, uploads
 from xpml.backend.namespace import Array, DType, Namespace, Result
 
-_TALL = 4096
-_FOLD = 512
-_FEW_BINS = 256
 _OUT_OF_MEMORY = (
     "The GPU ran out of memory ({}). Free other arrays on it; or leave X on the host and pass "
     "backend='cupy', which streams it; or use dtype='float32', a smaller model or backend='numpy'."
@@ -67,7 +65,7 @@ class CudaNamespace(Namespace):
         return x.get(order="A")
 
     def from_host(self, x: Array) -> Array:
-        if x.nbytes >= 2 * uploads.STAGING_BYTES:
+        if x.nbytes >= 2 * speed.STAGING_BYTES:
             return self.begin_upload(x)()
         with self.active():
             return cupy.asarray(uploads.in_device_dtype(x))
@@ -124,7 +122,7 @@ class CudaNamespace(Namespace):
             out[...] = a @ b
 
     def sum_into(self, out: Array, x: Array) -> None:
-        if x.shape[0] < _TALL:
+        if x.shape[0] < speed.GPU_TALL_ROWS:
             x.sum(0, out=out)
         else:
             super().sum_into(out, x)
@@ -136,7 +134,7 @@ class CudaNamespace(Namespace):
         if (
             axis != 0
             or x.ndim != 2
-            or x.shape[0] < _TALL
+            or x.shape[0] < speed.GPU_TALL_ROWS
             or x.dtype.kind != "f"
             or graphs.is_recording()
         ):
@@ -172,7 +170,7 @@ class CudaNamespace(Namespace):
             ones = codes.astype(self.double)
             both = cupy.stack([1 - ones, ones])
             return both.sum(1) if weights is None else both @ weights
-        if count <= _FEW_BINS:  # Atomic additions to so few places would queue up.
+        if count <= speed.GPU_FEW_BINS:
             return cupy.bincount(codes, weights, count).astype(self.double)
         totals = cupy.zeros(count)
         cupy.add.at(totals, codes, 1.0 if weights is None else weights)
@@ -199,10 +197,10 @@ class CudaNamespace(Namespace):
 
 def _reduce(reduction: Callable[..., Array], x: Array, axis: int | None, keepdims: bool) -> Array:
     """CuPy reduces a tall matrix's columns on few threads; folding it wide first uses them all."""
-    if axis == 0 and x.ndim == 2 and x.shape[0] >= _TALL and x.flags.c_contiguous:
-        head = x.shape[0] // _FOLD * _FOLD
-        folded = reduction(x[:head].reshape(-1, _FOLD * x.shape[1]), axis=0)
-        x = cupy.concatenate([folded.reshape(_FOLD, -1), x[head:]])
+    if axis == 0 and x.ndim == 2 and x.shape[0] >= speed.GPU_TALL_ROWS and x.flags.c_contiguous:
+        head = x.shape[0] // speed.GPU_FOLD_ROWS * speed.GPU_FOLD_ROWS
+        folded = reduction(x[:head].reshape(-1, speed.GPU_FOLD_ROWS * x.shape[1]), axis=0)
+        x = cupy.concatenate([folded.reshape(speed.GPU_FOLD_ROWS, -1), x[head:]])
     return reduction(x, axis=axis, keepdims=keepdims)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from xpml.backend.namespace import Array
 
-_WORKSPACE_BYTES = 32 << 20
+_WORKSPACE_BYTES = 32 << 20  # cuBLAS may not allocate while a graph is being recorded.
 _local = threading.local()
 
 
@@ -79,9 +79,8 @@ def _keeping_pool() -> Any:
         with stream:  # Cached blocks belong to a stream, and the graphs are launched on this one.
             kept.append(allocate(size))
         # Only `kept` owns it, as a pool that dies does not let go of all its blocks.
-        return cupy.cuda.MemoryPointer(
-            cupy.cuda.UnownedMemory(kept[-1].ptr, size, None, kept[-1].device_id), 0
-        )
+        borrowed = cupy.cuda.UnownedMemory(kept[-1].ptr, size, None, kept[-1].device_id)
+        return cupy.cuda.MemoryPointer(borrowed, 0)
 
     return cupy.cuda.MemoryPool(borrow)
 

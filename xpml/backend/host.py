@@ -8,12 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from xpml import speed
 from xpml.backend import threads
 from xpml.backend.namespace import NO_CONTEXT, Array, DType, Item, Namespace, Result
 from xpml.backend.sparse import SparseMatrix
 
-_WORTH_THREADS_BYTES = 1 << 14
-_SKINNY = 32
 # The ufuncs' own methods, as `np.sum` and the like cost a microsecond more on every call.
 _sum: Callable[..., Array] = np.add.reduce
 _max: Callable[..., Array] = np.maximum.reduce
@@ -46,7 +45,7 @@ class HostNamespace(Namespace):
         return x
 
     def parallel(self, nbytes: int) -> AbstractContextManager[Any]:
-        return threads.one_blas_thread() if nbytes > _WORTH_THREADS_BYTES else NO_CONTEXT
+        return threads.one_blas_thread() if nbytes > speed.THREADED_BYTES else NO_CONTEXT
 
     def threaded_products(self) -> AbstractContextManager[Any]:
         return threads.blas_released()
@@ -59,9 +58,9 @@ class HostNamespace(Namespace):
     def matmul(self, a: Array, b: Array) -> Array:
         if not (type(a) is type(b) is np.ndarray) or b.ndim > 2 or a.ndim > 2 or a.size < 4096:
             return a @ b
-        if a.ndim == b.ndim == 2 and 1 < b.shape[1] <= _SKINNY:
+        if a.ndim == b.ndim == 2 and 1 < b.shape[1] <= speed.SKINNY_COLUMNS:
             # Column-major logits are quicker to reduce across classes, and mostly to compute.
-            if a.itemsize == 4 and a.shape[1] >= 2 * _SKINNY and a.flags.c_contiguous:
+            if a.itemsize == 4 and a.shape[1] >= 2 * speed.SKINNY_COLUMNS and a.flags.c_contiguous:
                 return np.asfortranarray(self._product(a, b))
             return self._product(b.T, a.T).T
         return self._product(a, b)
@@ -148,7 +147,7 @@ class HostNamespace(Namespace):
         return totals
 
     def one_hot(self, codes: Array, count: int, dtype: DType) -> Array:
-        if count > _SKINNY:
+        if count > speed.SKINNY_COLUMNS:
             return super().one_hot(codes, count, dtype)
         return (np.arange(count, dtype=codes.dtype)[:, None] == codes).astype(dtype).T
 

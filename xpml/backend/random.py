@@ -8,7 +8,7 @@ import numpy as np
 
 from xpml.backend.namespace import Array, Namespace, elementwise
 
-_GOLDEN = 0.6180339887498949
+_GOLDEN = 0.6180339887498949  # Its multiples spread most evenly round a circle.
 
 
 def check_seed(random_state: Any) -> None:

@@ -6,13 +6,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 
+from xpml import speed
 from xpml.backend.host import HOST
 from xpml.backend.namespace import Namespace
 from xpml.exceptions import BackendUnavailableError
 
 _NAMES = ("numpy", "cupy", "auto")
-# Below this many values, uploading and launching kernels cost more than a GPU saves.
-_AUTO_MIN_VALUES = 4_000_000
 _INSTALL = (
     'run pip install "xpml[cuda12]" or "xpml[cuda13]" (in a clone, ".[cuda12]" or ".[cuda13]"), '
     "whichever matches the CUDA version that nvidia-smi reports"
@@ -117,6 +116,6 @@ def fitting_namespace(requested: str | None, home: Namespace, n_values: float) -
     name = selected_backend() if requested is None else _usable(requested, "backend")
     if name is None or (home.on_gpu and name != "numpy"):
         return home
-    if name == "auto" and (n_values < _AUTO_MIN_VALUES or gpu_problem()):
+    if name == "auto" and (n_values < speed.AUTO_GPU_VALUES or gpu_problem()):
         return home
     return named_namespace(name)

@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from xpml import speed
 from xpml.backend.namespace import Array, DType, Namespace
-
-_SPARSE_PRODUCT_COST = 400  # A product of two stored values takes as long as so many dense ones.
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,9 +60,8 @@ class SparseMatrix:
         stored = slice(int(starts[0]), int(starts[-1]))
         weight = None if self.weight is None else self.weight[first:last, :]
         values, columns = self.values[stored], self.columns[stored]
-        return replace(
-            self, values=values, columns=columns, starts=starts - starts[0], weight=weight
-        )
+        starts = starts - starts[0]
+        return replace(self, values=values, columns=columns, starts=starts, weight=weight)
 
     def take(self, rows: Array, axis: int = 0, out: None = None) -> "SparseMatrix":
         """A copy of the rows with these numbers."""
@@ -146,7 +144,7 @@ class SparseMatrix:
     def gram(self) -> Array:
         """XᵀX, as a dense matrix."""
         xp, (m, n) = self.xp, self.shape
-        if _SPARSE_PRODUCT_COST * self.values.shape[0] ** 2 > (m * n) ** 2:
+        if speed.SPARSE_PRODUCT_COST * self.values.shape[0] ** 2 > (m * n) ** 2:
             size = xp.block_rows(m, 0, 16 * n, 2 * n)
             slices = (self[start : start + size, :].written_out() for start in range(0, m, size))
             return sum(rows.T @ rows for rows in slices)

@@ -11,11 +11,9 @@ import cupy
 import cupyx
 import numpy as np
 
+from xpml import speed
 from xpml.backend import threads
 from xpml.backend.namespace import Array
-
-STAGING_BYTES = 16 << 20
-_MOST_THREADS = 8
 
 
 def in_device_dtype(x: Array) -> Array:
@@ -34,7 +32,7 @@ def begin(x: Array, on_device: Callable[[], AbstractContextManager[Any]]) -> Cal
         # The pool may have lent `out` to kernels that are still queued; later ones need not wait.
         is_free = cupy.cuda.get_current_stream().record()
     pieces = _pieces(host)
-    workers = min(_MOST_THREADS, threads.thread_count(), len(pieces))
+    workers = min(speed.UPLOAD_THREADS, threads.thread_count(), len(pieces))
 
     def copy_share(worker: int) -> None:
         with on_device():
@@ -59,9 +57,9 @@ def begin(x: Array, on_device: Callable[[], AbstractContextManager[Any]]) -> Cal
 
 def _pieces(host: Array) -> list[Any]:
     """Indices of parts that fit a staging buffer and are contiguous in a C-ordered copy."""
-    rows = STAGING_BYTES // host[:1].nbytes
+    rows = speed.STAGING_BYTES // host[:1].nbytes
     if rows:
         return [slice(start, start + rows) for start in range(0, len(host), rows)]
-    size = max(STAGING_BYTES // host[0, :1].nbytes, 1)
+    size = max(speed.STAGING_BYTES // host[0, :1].nbytes, 1)
     starts = range(0, host.shape[1], size)
     return [(row, slice(start, start + size)) for row in range(len(host)) for start in starts]

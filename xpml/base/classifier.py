@@ -26,7 +26,7 @@ from xpml.objectives.losses import (
     softmax,
 )
 
-_MAX_CLASSES = 100_000
+_MAX_CLASSES = 100_000  # A stated limit: so many labels are a quantity or an id.
 
 
 class Classifier(Supervised):
@@ -184,8 +184,6 @@ def _labels_for(rows: Rows, y: Any) -> Labels:
     labels = rows.read_labels(y, name)
     require_distinct_text(labels.classes, name)
     if y.ndim == 2:
-        warn(
-            "A column-vector y was passed when a 1d array was expected; it is read as one.",
-            conversion_warning(),
-        )
+        message = "A column-vector y was passed when a 1d array was expected; it is read as one."
+        warn(message, conversion_warning())
     return labels

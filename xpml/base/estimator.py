@@ -118,17 +118,17 @@ class Estimator(Saved, Routing):
                 rows.indexes = indexes
                 rows = rows.kept_near().weighted(sample_weight)
                 if not 1e-15 < rows.heaviest < 1e15:
-                    rows = rows.but(dtype=xp.double)  # Products would leave float32's range.
+                    rows = rows.in_float64()  # Products would leave float32's range.
                 with rows.parallel():
                     yield rows
 
     def _kept_as(self, rows: Rows, needs_float64: bool) -> Rows:
         """The rows in the float that the results are to be kept in."""
         vars(self).pop("_needs_float64_", None)
-        if not needs_float64 or rows.dtype == rows.xp.double:
+        if not needs_float64 or not rows.uses_float32:
             return rows
         self._needs_float64_ = True
-        return rows.but(dtype=rows.xp.double)
+        return rows.in_float64()
 
     def _adds_nothing(self, sample_weight: Any) -> bool:
         """Whether a batch for an already fitted model has only weights of 0."""
@@ -223,12 +223,10 @@ class Estimator(Saved, Routing):
                 rows = rows_of(xp, X, dtype, names, first_row)
                 formula = prepare(rows)
 
-                def in_answer_dtype(block: Block) -> Array:
+                def finished(block: Block) -> Array:
                     found = formula(block)
                     return xp.cast(found, answer_dtype) if found.dtype == rows.dtype else found
 
-                return rows.map(
-                    in_answer_dtype, scratch=scratch, at_least=at_least, onto=home, out=out
-                )
+                return rows.map(finished, scratch=scratch, at_least=at_least, onto=home, out=out)
 
         return chunks.mapped(answer, X)

@@ -57,15 +57,8 @@ class Iterative(Monitored):
         """The solver's settings, with `automatic` in place of "auto"."""
         solver = settings.choice("solver", self.solver, "auto", "lbfgs", "gd", "sgd", "adam")
         check_seed(self.random_state)
-        return Descent.checked(
-            automatic if solver == "auto" else solver,
-            self.learning_rate,
-            self.momentum,
-            self.batch_size,
-            self.shuffle,
-            self.random_state,
-            solver == "auto",
-        )
+        given = self.learning_rate, self.momentum, self.batch_size, self.shuffle, self.random_state
+        return Descent.checked(automatic if solver == "auto" else solver, *given, solver == "auto")
 
     def _online_descent(self) -> Descent:
         descent = self._descent("adam")

@@ -60,9 +60,7 @@ class Supervised(Estimator):
             return formula
 
         self._require_fitted()
-        return self._map_rows(
-            X, prepare, self._scratch(), at_least=min(4 * self._first_width(), 256)
-        )
+        return self._map_rows(X, prepare, self._scratch(), min(4 * self._first_width(), 256))
 
 
 class Regressor(Supervised):

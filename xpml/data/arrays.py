@@ -161,7 +161,7 @@ def is_float(values: Array) -> bool:
     return bool(namespace_of(values).isdtype(values.dtype, "real floating"))
 
 
-def is_single(values: Array) -> bool:
+def is_float32(values: Array) -> bool:
     """Whether an array is float32, in either byte order."""
     if isinstance(values.dtype, np.dtype):
         return values.dtype.char == "f"
@@ -176,7 +176,7 @@ def stored_size(values: Array) -> int:
 def working_dtype(xp: Namespace, requested: Any, *inputs: Array) -> DType:
     """The float to compute in: as requested, else float32 only if all inputs are."""
     if requested is None:
-        return xp.float32 if all(map(is_single, inputs)) else xp.double
+        return xp.float32 if all(map(is_float32, inputs)) else xp.double
     return xp.float32 if float_name(requested) == "float32" else xp.double
 
 

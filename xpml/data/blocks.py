@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from xpml.backend import Array, namespace_of
+from xpml.backend import Array, Namespace, namespace_of
 
 
 class Block(NamedTuple):
@@ -13,6 +13,19 @@ class Block(NamedTuple):
     weight: Array | None
     note: Array  # Whatever a solver has attached to each row, or `None`.
     start: int
+
+    def weighted(self, values: Array) -> Array:
+        """A matrix with each row times its weight."""
+        return values if self.weight is None else values * self.weight[:, None]
+
+    def total(self, xp: Namespace, values: Array) -> Array:
+        """The weighted sum of a matrix's rows."""
+        return xp.sum(values, axis=0) if self.weight is None else xp.matmul(self.weight, values)
+
+    def shares(self, xp: Namespace) -> Array:
+        """The weights as a column, even if they are all 1."""
+        shape = self.X.shape[0], 1
+        return xp.ones(shape, dtype=self.X.dtype) if self.weight is None else self.weight[:, None]
 
 
 class Largest(NamedTuple):

@@ -15,12 +15,10 @@ from typing import Any
 
 import numpy as np
 
+from xpml import speed
 from xpml.backend import HOST, Array, move, namespace_of
 from xpml.data import cluster
 from xpml.data.blocks import merged
-
-_FAN_IN = 8
-_SMALL_JOB_BYTES = 1 << 15
 
 
 def is_chunked(x: object) -> bool:
@@ -44,11 +42,8 @@ def zero_row(X: Array | None) -> Array:
 
 def by_rows(X: Array) -> Array:
     """X with each chunk holding whole rows."""
-    return (
-        X
-        if max(X.numblocks[1:], default=1) == 1
-        else X.rechunk(dict.fromkeys(range(1, X.ndim), -1))
-    )
+    is_split = max(X.numblocks[1:], default=1) > 1
+    return X.rechunk(dict.fromkeys(range(1, X.ndim), -1)) if is_split else X
 
 
 def measured(X: Array) -> Array:
@@ -112,7 +107,9 @@ def summed(
     if extras is not None:
         layer.update({(name, i): (*layer[name, i], extra) for i, extra in extras.items()})
     while len(keys) > 1:
-        groups = [keys[i : i + _FAN_IN] for i in range(0, len(keys), _FAN_IN)]
+        groups = [
+            keys[i : i + speed.MERGED_AT_ONCE] for i in range(0, len(keys), speed.MERGED_AT_ONCE)
+        ]
         keys = [(f"{name}-merge", len(layer) + i) for i in range(len(groups))]
         layer.update({key: (_merge, *group) for key, group in zip(keys, groups, strict=True)})
     result = Delayed(keys[0], _graph(name, layer, arrays), layer=name).compute()
@@ -134,9 +131,8 @@ def mapped(function: Callable[..., Array], *arrays: Array, like: Array | None = 
     others = found.shape[1:]
     empty = np.zeros_like(found, shape=(0, *others))
     name, layer = _layer(_part, (function, empty), arrays)
-    layer = {
-        key + (0,) * len(others) if type(key) is tuple else key: task for key, task in layer.items()
-    }
+    zeros = (0,) * len(others)
+    layer = {key + zeros if type(key) is tuple else key: task for key, task in layer.items()}
     cuts = (arrays[0].chunks[0], *((size,) for size in empty.shape[1:]))
     return dask.array.Array(_graph(name, layer, arrays), name, cuts, meta=empty)
 
@@ -163,7 +159,7 @@ def _layer(
     name = f"xpml-{uuid.uuid4().hex}"
     frozen = cloudpickle.dumps(job)
     # A large job goes to each worker once. A small one is sooner there if it rides with the tasks.
-    layer: dict[Any, Any] = {f"job-{name}": frozen} if len(frozen) > _SMALL_JOB_BYTES else {}
+    layer: dict[Any, Any] = {f"job-{name}": frozen} if len(frozen) > speed.INLINE_JOB_BYTES else {}
     job = next(iter(layer), frozen)
     for i, first_row in enumerate(accumulate(arrays[0].chunks[0][:-1], initial=0)):
         keys = (x if x is None else (x.name, i, *(0,) * (x.ndim - 1)) for x in arrays)

@@ -6,6 +6,7 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
+from xpml import speed
 from xpml.backend import HOST, Array, move
 from xpml.backend.random import scattered_indices
 from xpml.data import chunks
@@ -20,8 +21,6 @@ from xpml.data.targets import (
     require_target_shape,
     weights_of,
 )
-
-_MOST_FEATURES_SQUARED = 4096
 
 
 class ClusterRows(Rows):
@@ -41,16 +40,13 @@ class ClusterRows(Rows):
 
     def __getstate__(self) -> dict[str, Any]:
         """Formulas may refer to their rows' sizes, so those travel with them, but no data does."""
-        shapes = {
-            name: SimpleNamespace(shape=values.shape, dtype=values.dtype)
-            for name, values in vars(self).items()
-            if chunks.is_chunked(values)
-        }
+        lazy = {name: values for name, values in vars(self).items() if chunks.is_chunked(values)}
+        shapes = {name: SimpleNamespace(shape=x.shape, dtype=x.dtype) for name, x in lazy.items()}
         return vars(self) | shapes | {"indexes": None}
 
     @property
     def square_limit(self) -> float:
-        return max(_MOST_FEATURES_SQUARED, max(self.X.chunks[0]) / 4)
+        return max(speed.BROAD_CHUNKS_FEATURES, max(self.X.chunks[0]) / 4)
 
     def require_local(self, method: str) -> NoReturn:
         raise TypeError(
@@ -73,13 +69,10 @@ class ClusterRows(Rows):
             labels = read_labels(y, HOST, name)
             return Labels(labels.classes, self._spread(labels.codes))
         y = self._spread(self._matching(y, name))
-        found = chunks.each(
-            lambda first_row, part: read_labels(part, HOST, name, first_row).classes, y
-        )
+        found = chunks.each(lambda first, part: read_labels(part, HOST, name, first).classes, y)
         is_alike = len({classes.dtype.kind for classes in found}) == 1
-        classes = read_labels(
-            np.concatenate(found, dtype=None if is_alike else object), HOST, name
-        ).classes
+        joined = np.concatenate(found, dtype=None if is_alike else object)
+        classes = read_labels(joined, HOST, name).classes
 
         def codes(_: int, part: Array) -> Array:
             return read_labels(part, HOST, name).recoded(classes).codes
@@ -93,9 +86,8 @@ class ClusterRows(Rows):
             return self.but(weight=self._spread(read_weights(sample_weight, HOST, self.n_rows)))
         weight = self._spread(self._matching(sample_weight, "sample_weight"))
         chunks.each(lambda first_row, part: len(weights_of(part, HOST, first_row)), weight)
-        rows = self.but(
-            weight=self._spread(chunks.mapped(lambda _, w: weights_of(w, HOST), weight))
-        )
+        weight = chunks.mapped(lambda _, part: weights_of(part, HOST), weight)
+        rows = self.but(weight=self._spread(weight))
         require_some_weight(rows.heaviest)
         return rows
 
@@ -108,9 +100,8 @@ class ClusterRows(Rows):
         values = chunks.cut_like(values, self.X)
         if not chunks.is_on_workers(self.X):
             return values
-        return chunks.mapped(
-            lambda _, part, X: part, values, self.X, like=chunks.zero_row(values)
-        ).persist()
+        like = chunks.zero_row(values)
+        return chunks.mapped(lambda _, part, X: part, values, self.X, like=like).persist()
 
     # Passes
 
@@ -141,10 +132,8 @@ class ClusterRows(Rows):
     def probe(self, count: int) -> Block:
         places = _by_chunk(self.X.chunks[0], count)
         found = self._summed(lambda rows, numbers: [rows.take(numbers)], places)
-        X, y, weight = (
-            None if parts[0] is None else self.xp.concat(parts)
-            for parts in list(zip(*found, strict=True))[:3]
-        )
+        fields = list(zip(*found, strict=True))[:3]
+        X, y, weight = (None if parts[0] is None else self.xp.concat(parts) for parts in fields)
         return Block(X, y, weight, None, 0)
 
     def map_sample(self, formula: Callable[[Block], Array], count: int) -> Array:

@@ -31,9 +31,7 @@ class Dataset:
     n_classes: int = 0
     weight: Array | None = None
     note: Array | None = None
-    rotation: tuple[Array, Array] | None = (
-        None  # A point and a matrix: X becomes (X − point) matrix.
-    )
+    rotation: tuple[Array, Array] | None = None  # (origin, V): X becomes (X − origin) V.
     shift: Array | None = None  # Then subtracted from every row.
     transform: Callable[[Array], Array] | None = None  # Then applied to a block's X.
     y_shift: Array | None = None
@@ -48,6 +46,18 @@ class Dataset:
         for cached in values.keys() - _FIELDS if len(values) > len(_FIELDS) else ():
             del values[cached]
         return twin
+
+    def features(self) -> Self:
+        """The rows without their targets."""
+        return self.but(y=None, y_shift=None, n_classes=0)
+
+    def in_float64(self) -> Self:
+        return self.but(dtype=self.xp.double) if self.uses_float32 else self
+
+    @property
+    def uses_float32(self) -> bool:
+        """Whether formulas see the rows in a narrower float than the device's widest."""
+        return bool(self.dtype != self.xp.double)
 
     def kept_near(self) -> Self:
         """The rows ready for many passes: X moves to the device if it fits, and else streams."""
@@ -145,6 +155,15 @@ class Dataset:
         if self.weight is None:
             return float(unweighted)
         return merge(chunks.each(lambda _, w: float(measure(namespace_of(w), w)), self.weight))
+
+    def weights(self) -> Array:
+        """One for each row, even if they are all 1."""
+        xp = self.xp
+        return xp.ones(self.n_rows, dtype=xp.double) if self.weight is None else self.weight
+
+    @property
+    def n_counted(self) -> int:
+        return self.n_rows if self.counted is None else self.counted.shape[0]
 
     @cached_property
     def counted(self) -> Array | None:

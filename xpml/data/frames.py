@@ -4,24 +4,22 @@ from typing import Any
 
 from xpml.backend import HOST, Array, move
 from xpml.data import chunks
+from xpml.data.indexes import row_index
 from xpml.data.native import as_frame
 
 OUTPUTS = "default", "pandas", "polars"
 
 
-def make_frame(library: str, values: Array, names: list[str], like: Any) -> Any:
+def make_frame(library: Any, values: Array, names: list[str], like: Any) -> Any:
     """A "pandas" or "polars" frame of these values, with the index of `like` if that has one."""
+    import narwhals as nw
+
     if chunks.is_chunked(values):
         raise TypeError("A frame would collect the Dask array: set_output(transform='default').")
-    values = move(values, HOST)
-    if library == "polars":
-        import polars as pl
-
-        return pl.DataFrame(values, schema=names, orient="row")
-    import pandas as pd
-
-    index = like.index if isinstance(like, pd.DataFrame) else None
-    return pd.DataFrame(values, index, names, copy=False)
+    frame = nw.from_numpy(move(values, HOST), names, backend=library).to_native()
+    if library == "pandas" and (index := row_index(like)) is not None:
+        frame.index = index
+    return frame
 
 
 def frame_like(X: Any, values: Array) -> Any:

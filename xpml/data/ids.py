@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from xpml.backend import HOST, Array, Namespace, move, namespace_of
-from xpml.data.arrays import Names, as_array, is_float, is_single, require_finite
+from xpml.data.arrays import Names, as_array, is_float, is_float32, require_finite
 from xpml.data.headers import IN_FIT, with_columns
 from xpml.data.labels import Labels, items, read_labels, text_array
 from xpml.data.native import as_frame
@@ -59,7 +59,7 @@ def read_ids(ids: Any, xp: Namespace, name: str) -> Labels:
         return Labels(np.zeros(0, np.int64), xp.zeros(0, dtype=xp.int32))
     if is_float(values):
         require_finite(values, name)
-        exact = 2.0**24 if is_single(values) else 2.0**53
+        exact = 2.0**24 if is_float32(values) else 2.0**53
         if home.any((values != home.floor(values)) | (home.abs(values) >= exact)):
             raise ValueError(
                 f"{name} has floats that are fractional, or so large that they may have been "

@@ -13,7 +13,7 @@ from xpml.data import chunks
 from xpml.data.arrays import as_array, is_float, is_missing, require_finite
 from xpml.data.targets import require_given
 
-_LONGEST_PADDED = 64
+_LONGEST_PADDED = 64  # Characters. Fixed-width text pads every label to the longest.
 
 
 def items(labels: Array) -> list[Any]:
@@ -129,9 +129,8 @@ def _encode_objects(values: Array, xp: Namespace, name: str, first_row: int) -> 
     code_of = {label: code for code, label in enumerate(classes)}
     codes = np.fromiter(map(code_of.__getitem__, labels), np.int32, len(labels))
     is_text = values.dtype == object and all(isinstance(label, str) for label in classes)
-    return Labels(
-        text_array(classes) if is_text else np.array(classes, values.dtype), move(codes, xp)
-    )
+    known = text_array(classes) if is_text else np.array(classes, values.dtype)
+    return Labels(known, move(codes, xp))
 
 
 def text_array(texts: list[str]) -> Array:

@@ -38,10 +38,8 @@ def ratings_from_matrix(Y: Any, R: Any = None) -> tuple[Array, Array]:
     else:
         things, users = np.nonzero(~np.isnan(Y))
         if len(users) == Y.size > 2 * np.count_nonzero(Y):
-            warn(
-                "Most of Y is 0, and 0 counts as a rating: if it means none, pass R=(Y != 0).",
-                UserWarning,
-            )
+            message = "Most of Y is 0, and 0 counts as a rating: if it means none, pass R=(Y != 0)."
+            warn(message, UserWarning)
     order = np.lexsort((users, things))
     order = order[np.random.default_rng(0).permutation(len(order))]
     things, users = things[order], users[order]

@@ -75,6 +75,12 @@ class Ratings:
         starts = xp.asarray(edges[:-1], copy=True)
         return cls(starts, edges[1:] - starts, others, xp.take(values, order), order.shape[0])
 
+    @classmethod
+    def packed(cls, counts: Array, others: Array, values: Array) -> "Ratings":
+        """From lists of these lengths, laid end to end."""
+        starts = namespace_of(counts).cumulative_sum(counts) - counts
+        return cls(starts, counts, others, values, others.shape[0])
+
     def owners(self) -> Array:
         """The row of each entry, for ratings that come straight from `of`."""
         return namespace_of(self.counts).runs(self.counts, self.used)
@@ -85,13 +91,7 @@ class Ratings:
         order = stable_order(xp, self.others, n_others)
         counts = xp.astype(xp.bincount(self.others, None, n_others), xp.int64)
         owners = xp.take(xp.astype(self.owners(), xp.int32), order)
-        return Ratings(
-            xp.cumulative_sum(counts) - counts,
-            counts,
-            owners,
-            xp.take(self.values, order),
-            self.used,
-        )
+        return Ratings.packed(counts, owners, xp.take(self.values, order))
 
     def entries(self, rows: Array) -> tuple[Array, Array, Array]:
         """For some rows' ratings: which of `rows` each belongs to, what it rates, and its value.
@@ -110,17 +110,9 @@ class Ratings:
         if self.used + n_entries > self.others.shape[0] and int(xp.sum(self.counts)) < self.used:
             # Only the current lists, without those that they replaced.
             _, others, values = self.entries(xp.arange(self.counts.shape[0]))
-            kept = Ratings(
-                xp.cumulative_sum(self.counts) - self.counts,
-                self.counts,
-                others,
-                values,
-                others.shape[0],
-            )
+            kept = Ratings.packed(self.counts, others, values)
         starts, counts = (with_room(part, n_rows) for part in (kept.starts, kept.counts))
-        others, values = (
-            with_room(part, kept.used + n_entries) for part in (kept.others, kept.values)
-        )
+        others, values = (with_room(x, kept.used + n_entries) for x in (kept.others, kept.values))
         return Ratings(starts, counts, others, values, kept.used)
 
     def replace(self, rows: Array, lists: "Ratings") -> None:

@@ -10,6 +10,7 @@ from contextlib import AbstractContextManager
 from functools import reduce
 from typing import Any, Self
 
+from xpml import speed
 from xpml.backend import HOST, Array, Namespace, move, namespace_of
 from xpml.backend.matrices import minus
 from xpml.backend.random import scattered_indices
@@ -18,10 +19,7 @@ from xpml.data.blocks import Block, merged
 from xpml.data.dataset import Dataset
 from xpml.exceptions import TooLargeError
 
-# Consecutive blocks are handed to a thread as one run, to spare the hand-overs.
-_RUNS = 32
-_LEAST_WORKSPACE = 64 << 20
-_LIGHT_BYTES = 12 << 20  # A light pass over so much ends before threads could share it out.
+_LEAST_WORKSPACE = 64 << 20  # Bytes of temporaries that are allowed beside any X.
 
 
 class Rows(Dataset):
@@ -45,8 +43,7 @@ class Rows(Dataset):
         return type(self)(self.xp, block.X, self.dtype, y=block.y, weight=weight)
 
     def _scattered(self, count: int) -> Array:
-        known = self.n_rows if self.counted is None else self.counted.shape[0]
-        return self.numbers_of(scattered_indices(known, min(count, known)))
+        return self.numbers_of(scattered_indices(self.n_counted, min(count, self.n_counted)))
 
     def numbers_of(self, places: Array) -> Array:
         """The row numbers for some places among the rows that have weight."""
@@ -57,11 +54,9 @@ class Rows(Dataset):
 
     def block(self, start: int, stop: int) -> Block:
         """Rows `start` to `stop`."""
-        if stop - start < self.n_rows or self.nbytes > self.xp.cache_bytes:
-            return self._prepared(self.X[start:stop, ...], slice(start, stop))
-        if "_whole" not in self.__dict__:  # Small data is prepared once for all its passes.
-            self.__dict__["_whole"] = self._prepared(self.X, None)
-        return self.__dict__["_whole"]
+        if stop - start == self.n_rows:
+            return self._prepared(self.X, None)
+        return self._prepared(self.X[start:stop, ...], slice(start, stop))
 
     def take(self, numbers: Array) -> Block:
         """The rows with these numbers."""
@@ -114,7 +109,7 @@ class Rows(Dataset):
         scratch: int = 0,
         at_least: int = 1,
         finish: Callable[[Any], Any] = lambda summary: summary,
-        runs: int = _RUNS,
+        runs: int = speed.RUNS,
     ) -> Any:
         """Merge `summarise(block)` over all blocks.
 
@@ -130,19 +125,14 @@ class Rows(Dataset):
             def run(starts: range) -> Any:
                 return finish(reduce(merged, map(summarise, self._blocks(starts))))
 
-            return reduce(
-                merged, self.xp.each(run, self._runs(size, runs), self._at_once(size, scratch))
-            )
+            parts = self.xp.each(run, self._runs(size, runs), self._at_once(size, scratch))
+            return reduce(merged, parts)
 
     def mean(self, power: int = 1) -> Array:
         """The weighted mean of each column, or with a `power` of 2 of its square."""
         xp = self.xp
-
-        def total(block: Block) -> Array:
-            X = block.X if power == 1 else block.X * block.X
-            return xp.sum(X, axis=0) if block.weight is None else xp.matmul(block.weight, X)
-
-        return self.sum(total) / self.total_weight
+        total = self.sum(lambda b: b.total(xp, b.X if power == 1 else b.X * b.X))
+        return total / self.total_weight
 
     def map(
         self,
@@ -174,7 +164,7 @@ class Rows(Dataset):
                     part = onto.cast(move(formula(block), onto), out.dtype)
                     out[start : start + part.shape[0], ...] = part
 
-            for _ in self.xp.each(run, self._runs(size, _RUNS), self._at_once(size, scratch)):
+            for _ in self.xp.each(run, self._runs(size, speed.RUNS), self._at_once(size, scratch)):
                 pass
         return out
 
@@ -188,9 +178,8 @@ class Rows(Dataset):
         size = self._block_rows(scratch, 256)
         parts = [numbers[start : min(start + size, count)] for start in range(0, count, size)]
         with self.parallel():
-            found = self.xp.each(
-                lambda part: formula(self.take(part)), parts, self._at_once(size, scratch)
-            )
+            at_once = self._at_once(size, scratch)
+            found = self.xp.each(lambda part: formula(self.take(part)), parts, at_once)
             return self.xp.concat(list(found))
 
     def _block_rows(self, scratch: int, at_least: int) -> int:
@@ -200,19 +189,15 @@ class Rows(Dataset):
         row_bytes = self.row_size * xp.itemsize(self.dtype)
         scratch_bytes = self._scratch_bytes(scratch)
         is_light = scratch_bytes <= 64 and at_least <= 64  # A product with one vector, or less.
-        if is_light and n_rows * (row_bytes + scratch_bytes) < _LIGHT_BYTES:
+        if is_light and n_rows * (row_bytes + scratch_bytes) < speed.LIGHT_PASS_BYTES:
             return n_rows
         return xp.block_rows(n_rows, row_bytes, scratch_bytes, at_least)
 
     def _scratch_bytes(self, scratch: int) -> int:
         """The bytes of one row's temporaries, counting any copy that preparing it takes."""
         xp = self.xp
-        is_view = (
-            self.shift is None
-            and namespace_of(self.X) is xp
-            and self.X.dtype == self.dtype
-            and (not self.is_dense or xp.slices_freely(self.X))
-        )
+        is_ready = self.shift is None and namespace_of(self.X) is xp and self.X.dtype == self.dtype
+        is_view = is_ready and (not self.is_dense or xp.slices_freely(self.X))
         copies = (not is_view) + (self.transform is not None) + 2 * self._streams
         copies += 2 * (self.rotation is not None)
         return (scratch + copies * self.row_size) * xp.itemsize(self.dtype)

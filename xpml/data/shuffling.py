@@ -14,8 +14,8 @@ from xpml.backend import HOST, Array, move
 from xpml.data.blocks import Block
 from xpml.data.rows import Rows
 
-_WINDOW_BYTES = 32 << 20
-_RUNS_PER_WINDOW = 512
+_WINDOW_BYTES = 32 << 20  # Small beside any machine's memory, yet many batches.
+_RUNS_PER_WINDOW = 512  # So a class of a few per cent shows in every window.
 
 
 def _window_rows(rows: Rows, size: int) -> int:
@@ -28,7 +28,7 @@ def _window_rows(rows: Rows, size: int) -> int:
 
 def shuffled(rows: Rows, rng: Any, size: int) -> Array:
     """The numbers of the rows that have weight, in a random order to be gathered by `size`."""
-    count = rows.n_rows if rows.counted is None else rows.counted.shape[0]
+    count = rows.n_counted
     window = _window_rows(rows, size)
     if window >= count:
         return rows.numbers_of(rng.permutation(count))

@@ -4,11 +4,9 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from xpml import speed
 from xpml.data.blocks import Block
 from xpml.data.rows import Rows
-
-_MOST_FEATURES_SQUARED = 1024
-_VALUES_PER_COLUMN = 8
 
 
 class SparseRows(Rows):
@@ -23,10 +21,10 @@ class SparseRows(Rows):
 
     @property
     def square_limit(self) -> float:
-        return _MOST_FEATURES_SQUARED
+        return speed.BROAD_SPARSE_FEATURES
 
     def sum(self, summarise: Callable[[Block], Any], *, at_least: int = 1, **options: Any) -> Any:
         # A block's summary has an entry for every column, so the block should have many more.
-        outweighing = _VALUES_PER_COLUMN * self.n_features * 1.5 / self.row_size
+        outweighing = speed.BLOCK_VALUES_PER_COLUMN * self.n_features * 1.5 / self.row_size
         at_least = max(at_least, math.ceil(min(outweighing, self.n_rows / 2)))
         return super().sum(summarise, at_least=at_least, **options)

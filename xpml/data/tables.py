@@ -85,8 +85,8 @@ def _read_frame(frame: Any, name: str, expected: Names) -> Table:
     is_plain = all(dtype.is_float() or dtype.is_integer() for dtype in dtypes)
     if len(dtypes) == 1 and is_plain and not dtypes & {nw.Int128(), nw.UInt128()}:
         return Table(as_numbers(frame.to_numpy(), name, names), names)  # Often without a copy.
-    is_single = nw.Float32() in dtypes and dtypes <= {nw.Float32(), nw.Boolean()}
-    values = np.empty(frame.shape, np.float32 if is_single else np.float64, order="F")
+    is_float32 = nw.Float32() in dtypes and dtypes <= {nw.Float32(), nw.Boolean()}
+    values = np.empty(frame.shape, np.float32 if is_float32 else np.float64, order="F")
     for j, (column, dtype) in enumerate(schema.items()):
         if not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown, nw.String)):
             raise ValueError(

@@ -15,8 +15,8 @@ import numpy as np
 
 from xpml.backend import Array
 
-_READ_BYTES = 1 << 20
-_LAST_CODE_POINT = 0x10FFFF
+_READ_BYTES = 1 << 20  # Reading in pieces spares a second copy of a large array.
+_LAST_CODE_POINT = 0x10FFFF  # Of Unicode.
 
 
 def write_arrays(path: Any, arrays: dict[str, Array]) -> None:

@@ -14,7 +14,7 @@ from xpml.files.archive import read_arrays, write_arrays
 from xpml.files.migration import from_format_1
 from xpml.files.values import decoded_fields, encoded_fields
 
-VERSION = 2
+VERSION = 2  # Of the format. Raising it takes a migration.
 
 
 class Contents(NamedTuple):
@@ -87,7 +87,7 @@ def _contents(entry: Any, arrays: dict[str, Array]) -> Contents:
             "output": output,
         } if output in (*OUTPUTS, None):
             params, fitted, resuming = (
-                decoded_fields(part, arrays) for part in (params, fitted, resuming)
+                decoded_fields(x, arrays) for x in (params, fitted, resuming)
             )
             return Contents(kind, params, fitted, resuming, output)
     raise ValueError("its header has a model without a class, params, state and output")

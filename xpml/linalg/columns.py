@@ -7,8 +7,8 @@ from xpml.backend.matrices import by_column, extremes
 from xpml.data.blocks import Block, Largest
 from xpml.data.rows import Rows
 
-_PROBE_ROWS = 127
-_PROBE_VALUES = 1 << 18
+_PROBE_ROWS = 127  # Odd, and enough to place a median within 0.1 of a deviation.
+_PROBE_VALUES = 1 << 18  # Very long rows get fewer, to bound the sort.
 _WILDEST = 1e15  # Beside so many spreads, float64 has no digit left for one.
 
 
@@ -46,8 +46,7 @@ def _is_whole(xp: Namespace, X: Array) -> Array:
 def quantiles(rows: Rows) -> Quantiles:
     """Of a few rows from all over the data."""
     xp = rows.xp
-    exact = rows if rows.dtype == xp.double else rows.but(dtype=xp.double)
-    probe = exact.probe(min(_PROBE_ROWS, max(_PROBE_VALUES // rows.row_size, 15)))
+    probe = rows.in_float64().probe(min(_PROBE_ROWS, max(_PROBE_VALUES // rows.row_size, 15)))
     X = probe.X
     if probe.weight is not None and 0 < xp.count_nonzero(probe.weight) < X.shape[0]:
         X = xp.take(X, xp.nonzero(probe.weight)[0], axis=0)
@@ -74,7 +73,7 @@ def ranges(rows: Rows) -> tuple[Array, Array]:
         low, high = extremes(xp, X)
         return Largest(xp.stack([-low, high]))
 
-    rows = rows.but(y=None, n_classes=0)
+    rows = rows.features()
     widest = rows.sum(ends, scratch=0 if rows.weight is None else rows.row_size).values
     return -xp.cast(widest[0, :], xp.double), xp.cast(widest[1, :], xp.double)
 
@@ -85,7 +84,7 @@ def require_tame(rows: Rows, purpose: str) -> None:
     if not xp.max(high - low) > _WILDEST:  # Fill values are huge in any units.
         return
     rows.require_finite(high - low)
-    spread = quantiles(rows.but(y=None, n_classes=0)).spread
+    spread = quantiles(rows.features()).spread
     if xp.any(is_wild := (spread > 0) & (high - low > _WILDEST * spread)):
         j = int(xp.nonzero(is_wild)[0][0])
         name = "" if rows.names is None else f" ({rows.names[j]!r})"

@@ -28,8 +28,6 @@ def graded_svd(xp: Namespace, A: Array) -> tuple[Array, Array, Array]:
         return vectors
 
     weak_left, weak_sizes, turn = graded_svd(xp, xp.matmul(A, weak := purged(weak)))
-    return (
-        xp.concat([strong_left, weak_left], axis=1),
-        xp.concat([sizes[:count], weak_sizes]),
-        xp.concat([strong_right, xp.matmul(weak, turn)], axis=1),
-    )
+    left = xp.concat([strong_left, weak_left], axis=1)
+    right = xp.concat([strong_right, xp.matmul(weak, turn)], axis=1)
+    return left, xp.concat([sizes[:count], weak_sizes]), right

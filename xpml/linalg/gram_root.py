@@ -53,9 +53,5 @@ def gram_root(xp: Namespace, gram: Array, source: tuple[Rows, Matrices] | None =
     lower = xp.where(is_real, rest, 0.0) * xp.matmul(turn.T, from_weak)
     unexplained = measured[:, n_weak:][:, n:] - xp.matmul(overlap.T, upper_targets)
     lower_targets = xp.where(is_real, xp.matmul(turn.T, unexplained) / rest, 0.0)
-    return xp.concat(
-        [
-            xp.concat([upper + xp.matmul(overlap, from_weak), upper_targets], axis=1),
-            xp.concat([lower, lower_targets], axis=1),
-        ]
-    )
+    top = xp.concat([upper + xp.matmul(overlap, from_weak), upper_targets], axis=1)
+    return xp.concat([top, xp.concat([lower, lower_targets], axis=1)])

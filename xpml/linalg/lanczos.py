@@ -11,8 +11,8 @@ from xpml.data.rows import Rows
 from xpml.linalg.moments import Moments
 from xpml.linalg.scatter_product import scatter_times
 
-_MOST_BLOCKS = 12
-_KEPT_BLOCKS = 3
+_MOST_BLOCKS = 12  # In the basis, before a restart; it bounds the memory.
+_KEPT_BLOCKS = 3  # Through a restart.
 
 
 def block_width(count: int) -> int:
@@ -50,9 +50,9 @@ def leading_eigenpairs(
         if xp.all(residuals <= max(1e-7, 100 * eps) * values[:count] + 8 * eps * values[0]):
             if values[count - 1] > 2e4 * eps * values[0]:
                 return vectors[:, :count].T, values[:count], products[:, :count].T
-            if rows.dtype == xp.double:
+            if not rows.uses_float32:
                 return None  # The last ones are lost in the rounding of the first.
-            return leading_eigenpairs(rows.but(dtype=xp.double), columns, count, rng, most_passes)
+            return leading_eigenpairs(rows.in_float64(), columns, count, rng, most_passes)
         if basis.shape[1] + width > min(_MOST_BLOCKS * width, n):
             kept = mix[:, : min(_KEPT_BLOCKS * width, n - width)]
             basis, images = xp.matmul(basis, kept), xp.matmul(images, kept)

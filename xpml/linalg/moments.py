@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import partial
 
+from xpml import speed
 from xpml.backend import Array, Namespace, elementwise, namespace_of
-from xpml.data.arrays import is_single
+from xpml.data.arrays import is_float32
 from xpml.data.blocks import Block
 from xpml.data.rows import Rows
 from xpml.files.fields import Fields
@@ -20,12 +21,11 @@ from xpml.linalg.columns import Quantiles, quantiles
 
 #: The condition, on scaled columns, up to which each float's products serve.
 SINGLE_CONDITION = 3e3
-DOUBLE_CONDITION = 1e6
+DOUBLE_CONDITION = 1e6  # Ten digits are left.
 
 _RANK_CUTOFF = 1e-12  # Of a column's length: some thousand roundings of the products.
 _COARSE_CUTOFF = 1e-9  # The coefficients for a stronger direction cancel with digits to spare.
 _MOST_ROUNDING = 1e-3  # Of a column's length. Values that are coarser may still be exact.
-_SMALL_BYTES = 1 << 18  # Up to here float64 costs nothing.
 
 
 class Cutoff(Enum):
@@ -111,9 +111,8 @@ class Moments:
         scale, correlation = correlations(xp, self.scatter[:, : self.scatter.shape[0]])
         # The entries' rounding errors are independent, so in a long row they add up in squares.
         sums, lengths = xp.sum(xp.abs(correlation), axis=1), xp.vecdot(correlation, correlation)
-        floors = _floors(
-            xp, xp.max(sums), xp.max(lengths), limit, self.rounding, self.weight**0.5, scale
-        )
+        norms = xp.max(sums), xp.max(lengths)
+        floors = _floors(xp, *norms, limit, self.rounding, self.weight**0.5, scale)
         return xp.cholesky(correlation - xp.diag(floors)) is not None
 
 
@@ -189,9 +188,14 @@ def moments(rows: Rows, *, diagonal: bool = False, seen: Quantiles | None = None
     xp, n = rows.xp, rows.n_features
     if not diagonal:
         require_square(xp, n)
-    if rows.nbytes <= _SMALL_BYTES and rows.dtype != xp.double:
-        rows = rows.but(dtype=xp.double)
-    if rows.nbytes <= _SMALL_BYTES and rows.is_dense and rows.is_local and not is_single(rows.X):
+    if rows.nbytes <= speed.FREE_FLOAT64_BYTES and rows.uses_float32:
+        rows = rows.in_float64()
+    if (
+        rows.nbytes <= speed.FREE_FLOAT64_BYTES
+        and rows.is_dense
+        and rows.is_local
+        and not is_float32(rows.X)
+    ):
         shift = rows.mean()
     else:
         seen = seen or quantiles(rows)
@@ -200,23 +204,23 @@ def moments(rows: Rows, *, diagonal: bool = False, seen: Quantiles | None = None
         offset, scatter = _moments_about(rows.but(shift=shift), diagonal)
         mean = offset if shift is None else xp.concat([offset[:n] + shift, offset[n:]])
         variance = _diagonal(xp, scatter) / rows.total_weight
-        if seen and rows.dtype != xp.double:
+        if seen and rows.uses_float32:
             sound = _is_sound_in_float32(xp, offset[:n], variance, seen.spread)
         else:
             sound = _is_sound(xp, offset[:n], variance)
         if xp.all(sound):
             break
-        if rows.dtype == xp.double:
+        if not rows.uses_float32:
             rows.require_finite(variance)
         if not retries_left:
             break
-        rows, shift = rows.but(dtype=xp.double), mean[:n] if xp.all_finite(mean) else None
+        rows, shift = rows.in_float64(), mean[:n] if xp.all_finite(mean) else None
     if not retries_left:  # Still no spread to set the offset against: the column is constant.
         varies = xp.astype(sound, xp.double)
         variance = variance * varies
         columns = xp.concat([varies, xp.ones(mean.shape[0] - n, dtype=xp.double)])
         scatter = scatter * (varies if diagonal else varies[:, None] * columns)
-    if seen and is_single(rows.X):
+    if seen and is_float32(rows.X):
         rounding = _single_rounding(xp, mean[:n], variance, seen.median, seen.spread, seen.is_whole)
     else:
         rounding = _double_rounding(xp, mean[:n], variance)
@@ -259,7 +263,7 @@ def precise_moments(rows: Rows, first: Moments | None = None) -> Moments:
     xp = rows.xp
     found = first or moments(rows)
     if found.eps > xp.eps(xp.double) and not found.is_conditioned(SINGLE_CONDITION):
-        return moments(rows.but(dtype=xp.double))
+        return moments(rows.in_float64())
     return found
 
 
@@ -276,7 +280,7 @@ def _moments_about(rows: Rows, diagonal: bool) -> tuple[Array, Array]:
     if rows.y is not None:
         rows, level = centred_targets(rows)
     # A block's n × n product must be merged, so it should have many more rows than that.
-    copies = rows.row_size if diagonal or rows.weight is not None or rows.dtype != xp.double else 0
+    copies = rows.row_size if diagonal or rows.weight is not None or rows.uses_float32 else 0
     at_least = 1 if diagonal else min(max(8 * n, (1 << 20) // n), max(rows.n_rows // 32, 1024))
     sums = rows.sum(partial(_block_sums, xp, diagonal), scratch=copies, at_least=at_least)
     offset = sums[0] / weight
@@ -298,17 +302,14 @@ def _less_product(xp: Namespace, total: Array, a: Array, b: Array) -> Array:
 def _block_sums(xp: Namespace, diagonal: bool, block: Block) -> tuple[Array, ...]:
     """Σwx and Σwxxᵀ, then Σwxyᵀ and Σwy if there are targets."""
     X, y, weight = block.X, block.y, block.weight
-
-    def total(values: Array) -> Array:
-        return xp.sum(values, axis=0) if weight is None else xp.matmul(weight, values)
-
+    total = partial(block.total, xp)
     if diagonal:
         sums = [total(X), total(X * X)]
     else:
         scaled = X if weight is None else X * xp.sqrt(weight)[:, None]
         sums = [total(X), xp.matmul(scaled.T, scaled)]
     if y is not None:
-        sums += [xp.matmul(X.T, y if weight is None else y * weight[:, None]), total(y)]
+        sums += [xp.matmul(X.T, block.weighted(y)), total(y)]
     return tuple(xp.cast(part, xp.double) for part in sums)
 
 

@@ -23,10 +23,8 @@ def spectrum(summary: ScatterRoot, is_penalised: bool = False) -> Spectrum:
     xp, n = summary.xp, summary.rounding.shape[0]
     root = summary.square_root()[:, :n]
     scale = xp.linalg.vector_norm(root, axis=0)
-    varies, noise = (
-        xp.astype(scale > 0, xp.double),
-        summary.diagonal().noise(scale, Cutoff.usual(is_penalised)),
-    )
+    varies = xp.astype(scale > 0, xp.double)
+    noise = summary.diagonal().noise(scale, Cutoff.usual(is_penalised))
     scale = xp.where(scale > 0, scale, 1.0)
     left, sizes, right = xp.linalg.svd(root / scale)
     floor = xp.linalg.vector_norm(right * xp.where(varies > 0, noise / scale, 1.0), axis=1)

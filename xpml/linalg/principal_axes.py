@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from xpml import speed
 from xpml.backend import Array, Namespace, elementwise, move, namespace_of
 from xpml.backend.random import generator
 from xpml.data.rows import Rows
@@ -22,9 +23,7 @@ from xpml.linalg.row_space import GradedSpace, GramSpace, row_basis
 from xpml.linalg.square_roots import ScatterRoot, is_worth_keeping, scatter_root, summarise
 from xpml.linalg.wide_matrix import WideMatrix
 
-_USUAL_PASSES = 25
-_MOST_PASSES = 300
-_LEAST_ITERATED_SIDE = 500  # Below this, a whole decomposition takes milliseconds.
+_MOST_PASSES = 300  # Where there is no direct method to turn to.
 
 
 class Axes(NamedTuple):
@@ -45,7 +44,7 @@ def principal_axes(
     is_too_broad = n > rows.square_limit
     if wanted >= 1 and (
         (is_too_broad and wanted < side / 4)
-        or (direct_passes > _USUAL_PASSES and side > _LEAST_ITERATED_SIDE)
+        or (direct_passes > speed.LANCZOS_PASSES and side > speed.LANCZOS_SIDE)
     ):
         columns = moments(rows, diagonal=True)
         rng, most = generator(random_state), _MOST_PASSES if is_too_broad else direct_passes

@@ -18,7 +18,7 @@ from xpml.linalg.wide_matrix import WideMatrix
 # Ties between columns that are only rounding shift a least-norm answer by that rounding times the
 # square of the columns' ratio. These ratios keep the shift small in float64 and in float32.
 _TIER_RATIO = 1e3
-_COARSE_TIER_RATIO = 30.0
+_COARSE_TIER_RATIO = 30.0  # Its square leaves four of float32's digits.
 _WEAK = 1e-3  # A direction this much weaker than the strongest magnifies rounding as much.
 
 
@@ -83,10 +83,8 @@ class GradedSpace:
         self._xp, self._wide = wide.xp, wide
         self._left, reach = _staircase(wide, norms, noise)
         self._columns, self.rank = wide.columns.but(note=reach), self._left.shape[1]
-        self._options: dict[str, Any] = {
-            "scratch": 4 * wide.rows.n_rows,
-            "at_least": 2 * wide.rows.n_rows,
-        }
+        m = wide.rows.n_rows
+        self._options: dict[str, Any] = {"scratch": 4 * m, "at_least": 2 * m}
         #: T, as the product of these. Multiplying them out would cancel.
         self._turns: list[Array] = []
         if self.rank:
@@ -97,7 +95,7 @@ class GradedSpace:
         """For the user's own rows."""
         rows, norms = wide.rows, wide.column_norms()
         wide.require_no_wild_row(norms)
-        columns = moments(rows.but(y=None, n_classes=0, dtype=rows.xp.double), diagonal=True)
+        columns = moments(rows.features().in_float64(), diagonal=True)
         return cls(wide, norms, columns.noise(norms, cutoff))
 
     def _basis(self, block: Block) -> Array:
@@ -125,9 +123,7 @@ class GradedSpace:
 
     def image(self) -> Array:
         xp, part = self._xp, self._wide.part
-        return self._columns.sum(
-            lambda block: xp.matmul(part(block).T, self._basis(block)), **self._options
-        )
+        return self._columns.sum(lambda b: xp.matmul(part(b).T, self._basis(b)), **self._options)
 
     def project(self, slopes: Array) -> Array:
         def along(block: Block) -> Array:
@@ -137,9 +133,8 @@ class GradedSpace:
         return self._columns.sum(along, **self._options)
 
     def lift(self, coordinates: Array) -> Array:
-        return self._columns.map(
-            lambda block: self._xp.matmul(self._basis(block), coordinates), **self._options
-        )
+        xp = self._xp
+        return self._columns.map(lambda b: xp.matmul(self._basis(b), coordinates), **self._options)
 
 
 def _staircase(wide: WideMatrix, norms: Array, noise: Array) -> tuple[Array, Array]:

@@ -42,9 +42,9 @@ class Scaling:
 
     @classmethod
     def of(cls, rows: Rows, robust: bool = True) -> "Scaling":
-        rows = rows.but(y=None, n_classes=0)
+        rows = rows.features()
         robust = robust and rows.count >= _FEWEST_USUAL
-        sample = rows.but(dtype=rows.xp.double).sample(127) if robust else None
+        sample = rows.in_float64().sample(127) if robust else None
         seen = quantiles(sample) if sample else None
         xp, found = rows.xp, moments(rows, diagonal=True, seen=seen)
         low, high = ranges(rows)

@@ -22,6 +22,6 @@ def scatter_times(rows: Rows, centre: Array, V: Array, at_least: int) -> tuple[A
 
 def _block_terms(xp: Namespace, V: Array, origin: Array, block: Block) -> tuple[Array, ...]:
     Z = xp.matmul(block.X, V) - origin
-    weighted = Z if block.weight is None else Z * block.weight[:, None]
+    weighted = block.weighted(Z)
     sums = xp.matmul(block.X.T, weighted), xp.sum(weighted, axis=0), xp.sum(weighted * Z, axis=0)
     return tuple(xp.cast(part, xp.double) for part in sums)

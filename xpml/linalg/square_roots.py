@@ -40,9 +40,11 @@ class ScatterRoot:
         root = self._compressed(xp, [self.root, other.root, gap[None, :]])
         return ScatterRoot(weight, mean, root, xp.maximum(self.rounding, other.rounding))
 
-    def about_origin(self) -> "ScatterRoot":
-        """The uncentred summary, for a model without an intercept."""
-        xp = namespace_of(self.mean)
+    def for_model(self, has_intercept: bool) -> "ScatterRoot":
+        """A model without an intercept needs the scatter about 0, not about the mean."""
+        if has_intercept:
+            return self
+        xp = self.xp
         root = self._compressed(xp, [self.weight**0.5 * self.mean[None, :], self.root])
         return ScatterRoot(self.weight, xp.zeros_like(self.mean), root, self.rounding)
 
@@ -54,11 +56,8 @@ class ScatterRoot:
 
     def padded_root(self) -> Array:
         """The root, with a row of zeros if it has none, which LAPACK would refuse."""
-        return (
-            self.root
-            if self.root.shape[0]
-            else self.xp.zeros((1, self.root.shape[1]), dtype=self.xp.double)
-        )
+        root, xp = self.root, self.xp
+        return root if root.shape[0] else xp.zeros((1, root.shape[1]), dtype=xp.double)
 
     def square_root(self) -> Array:
         """The root with as many rows as features, by adding rows of zeros."""
@@ -119,7 +118,7 @@ def extended(summary: Moments | ScatterRoot | None, rows: Rows) -> Moments | Sca
             f"partial_fit keeps an n × n summary, which is too large for {rows.n_features:,} "
             "features that are stored like these: use fit."
         )
-    rows, first = rows.but(dtype=rows.xp.double), None
+    rows, first = rows.in_float64(), None
     if isinstance(summary, Moments) or (summary is None and not rows.is_wide):
         first = moments(rows)
         total = first if summary is None else summary + first
@@ -143,7 +142,7 @@ def summarise(rows: Rows, first: Moments | None = None) -> Moments | ScatterRoot
     """The cheapest summary that keeps even the weakest direction. `first` is `moments(rows)`."""
     xp = rows.xp
     if rows.is_wide:
-        return _few_rows(rows.but(dtype=xp.double))
+        return _few_rows(rows.in_float64())
     found = precise_moments(rows, first)
     if found.eps > xp.eps(xp.double) or found.is_conditioned(DOUBLE_CONDITION):
         return found
@@ -153,7 +152,7 @@ def summarise(rows: Rows, first: Moments | None = None) -> Moments | ScatterRoot
 def _few_rows(rows: Rows) -> ScatterRoot:
     """Rows that are fewer than their features are their own root, once centred."""
     xp = rows.xp
-    features = moments(rows.but(y=None), diagonal=True)
+    features = moments(rows.features(), diagonal=True)
     block = rows.but(shift=features.mean).block(0, rows.n_rows)
     ones = xp.ones((rows.n_rows, 1), dtype=xp.double)
     joint = xp.concat([ones, block.X] if block.y is None else [ones, block.X, block.y], axis=1)

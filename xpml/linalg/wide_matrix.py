@@ -15,11 +15,11 @@ class WideMatrix:
 
     def __init__(self, rows: Rows, centre: bool) -> None:
         xp = self.xp = rows.xp
-        m = rows.n_rows
+        m = self._m = rows.n_rows
         self.rows, self.is_centred = rows, centre
         require_square(xp, m, "use fewer rows")
         self.columns = Rows(xp, rows.X.T, xp.double)
-        weight = xp.ones(m, dtype=xp.double) if rows.weight is None else rows.weight
+        weight = rows.weights()
         self.root_weight = xp.sqrt(weight)[:, None]
         #: Centred rows have no part along this unit vector.
         self.level = self.root_weight * (centre / rows.total_weight**0.5)
@@ -58,33 +58,25 @@ class WideMatrix:
     def column_norms(self) -> Array:
         """The length of each column of A."""
         norm = self.xp.linalg.vector_norm
-        return self.columns.map(
-            lambda block: norm(self.part(block), axis=1), scratch=2 * self.rows.n_rows
-        )
+        return self.columns.map(lambda block: norm(self.part(block), axis=1), scratch=2 * self._m)
 
     def times(self, slopes: Array) -> Array:
         """A slopes: from (features, k) to (m, k)."""
         xp, columns = self.xp, self.columns.but(note=slopes)
-        return self.levelled(
-            columns.sum(
-                lambda block: xp.matmul(self._anchored(block).T, block.note),
-                scratch=self.rows.n_rows,
-            )
-        )
+        product = columns.sum(lambda b: xp.matmul(self._anchored(b).T, b.note), scratch=self._m)
+        return self.levelled(product)
 
     def mixed(self, mix: Array) -> Array:
         """Aᵀ mix: from (m, k) to (features, k)."""
         xp, mix = self.xp, self.levelled(mix)
-        return self.columns.map(
-            lambda block: xp.matmul(self._anchored(block), mix), scratch=self.rows.n_rows
-        )
+        return self.columns.map(lambda b: xp.matmul(self._anchored(b), mix), scratch=self._m)
 
     def require_no_wild_row(self, norms: Array) -> None:
         """Raise if one row dwarfs the others in every column, given the columns' lengths."""
         xp, unscale = self.xp, self.xp.where(norms > 0, 1 / norms, 0.0)
         shares = self.columns.but(note=unscale).sum(
             lambda block: xp.sum((self._anchored(block, True) * block.note[:, None]) ** 2, axis=0),
-            scratch=2 * self.rows.n_rows,
+            scratch=2 * self._m,
         )
         distances = xp.where(self.root_weight[:, 0] > 0, shares / self.root_weight[:, 0] ** 2, 0.0)
         ranked = xp.sort(distances[distances > 0], stable=False)
@@ -102,7 +94,7 @@ def _typical_row(rows: Rows, weight: Array) -> tuple[int, bool]:
     """
     xp = rows.xp
     heaviest = xp.argsort(-weight, stable=True)[: min(5, int(xp.count_nonzero(weight)))]
-    X = rows.but(y=None, dtype=xp.double).take(heaviest).X
+    X = rows.features().in_float64().take(heaviest).X
     best = int(xp.argmin(xp.stack([xp.sum(xp.abs(X - X[i, :])) for i in range(X.shape[0])])))
     size, apart = X[best, :] ** 2, (X - X[best, :]) ** 2
     middle = xp.sort(apart, axis=0, stable=False)[X.shape[0] // 2, :]

@@ -11,7 +11,7 @@ from xpml.data.targets import read_weights, require_target_shape
 from xpml.linalg.moments import Moments
 from xpml.metrics.arguments import on_device, summed
 
-_SCRATCH = 6
+_SCRATCH = 6  # Temporary floats for each row.
 # A spread within a few float64 roundings of the mean, as of 0.3 beside 0.1 + 0.2, is none.
 _LEAST_RELATIVE_SPREAD = 2 * 2.0**-52
 
@@ -63,7 +63,7 @@ def _errors_and_truth(y_true: Any, y_pred: Any, sample_weight: Any) -> tuple[Arr
 
         def sums(block: Block) -> tuple[Array, ...]:
             gaps = block.X - anchor
-            total = xp.sum(gaps, axis=0) if block.weight is None else xp.matmul(block.weight, gaps)
+            total = block.total(xp, gaps)
             return _squares(xp, block.X - block.y, block), total, _squares(xp, gaps, block)
 
         found = rows.sum(sums, scratch=_SCRATCH)

@@ -71,21 +71,14 @@ def _hits(xp: Namespace, relevant: Any, recommended: Any, k: int, gains: Any) ->
     (users, items), names = read_pairs(relevant, xp, "relevant"), column_names(relevant)
     require_distinct_ids((users, items), names, "relevant")
     m, n_users, n_items = users.codes.shape[0], len(users.classes), len(items.classes)
-    gains = (
-        xp.ones(m, dtype=xp.double)
-        if gains is None
-        else read_targets(gains, xp, m, "gains", "relevant")
-    )
+    gains = xp.ones(m) if gains is None else read_targets(gains, xp, m, "gains", "relevant")
     gains = xp.reshape(xp.cast(gains, xp.double), (m,))
     if xp.min(gains) < 0:
         raise ValueError("gains must be 0 or more: shift the ratings, or clip them at 0.")
     truth = Ratings.of(xp, users.codes, items.codes, gains, n_users, n_items)
 
     if hasattr(recommended, "scores") and isinstance(recommended, tuple):
-        given = (
-            read_ids(recommended[0], xp, "recommended"),
-            read_ids(recommended[1], xp, "recommended"),
-        )
+        given = tuple(read_ids(ids, xp, "recommended") for ids in recommended[:2])
     else:
         given = read_pairs(recommended, xp, "recommended", names, "of relevant")
     who = Vocabulary(users.classes).positions(given[0], "user")
@@ -101,6 +94,5 @@ def _hits(xp: Namespace, relevant: Any, recommended: Any, k: int, gains: Any) ->
     keys, ranks = xp.take(keys, order), xp.take(ranks, order)
     places = xp.minimum(xp.searchsorted(known, keys), known.shape[0] - 1)
     is_hit = (xp.take(known, places) == keys) & (_ranks(xp, keys) == 0)  # A repeat is a miss.
-    return _Hits(
-        truth, keys[is_hit] // n_items, ranks[is_hit], xp.take(truth.values, places[is_hit])
-    )
+    gains = xp.take(truth.values, places[is_hit])
+    return _Hits(truth, keys[is_hit] // n_items, ranks[is_hit], gains)

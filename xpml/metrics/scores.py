@@ -66,9 +66,8 @@ def precision_recall_f1(
         truth, guess, weight = _label_pair(xp, y_true, y_pred, sample_weight)
         classes = items(truth.classes)
         right = xp.astype(truth.codes == guess.codes, xp.double)
-        hits = xp.floats(
-            xp.bincount(truth.codes, right if weight is None else right * weight, len(classes))
-        )
+        right = right if weight is None else right * weight
+        hits = xp.floats(xp.bincount(truth.codes, right, len(classes)))
         actual = xp.floats(xp.bincount(truth.codes, weight, len(classes)))
         claimed = xp.floats(xp.bincount(guess.codes, weight, len(classes)))
     if average == "binary":
@@ -80,9 +79,8 @@ def precision_recall_f1(
 
     def averaged(wholes: list[float]) -> float:
         scores = zip(shares, hits, wholes, strict=True)
-        return sum(share * hit / whole for share, hit, whole in scores if whole) / (
-            sum(shares) or 1
-        )
+        total = sum(share * hit / whole for share, hit, whole in scores if whole)
+        return total / (sum(shares) or 1)
 
     middles = [(a + c) / 2 for a, c in zip(actual, claimed, strict=True)]
     return PrecisionRecallF1(averaged(claimed), averaged(actual), averaged(middles))
@@ -170,10 +168,8 @@ def weight_up_to_each_score(
     cuts = xp.nonzero(xp.concat([edge, ranked[1:] != ranked[:-1], edge]))[0]
     positive = xp.astype(xp.take(is_positive, order, axis=0), xp.double)
     weight = 1.0 if weight is None else xp.take(weight, order, axis=0)
-    positives, negatives = (
-        xp.take(xp.cumulative_sum(side * weight, include_initial=True), cuts, axis=0)
-        for side in (positive, 1 - positive)
-    )
+    sums = (xp.cumulative_sum(x * weight, include_initial=True) for x in (positive, 1 - positive))
+    positives, negatives = (xp.take(running, cuts, axis=0) for running in sums)
     return xp.take(ranked, cuts[:-1], axis=0), positives, negatives
 
 
@@ -222,11 +218,8 @@ def _label_pair(
     require_rows(guess.codes, "y_pred", m, "y_true")
     classes = shared_classes(truth, guess, "y_true and y_pred")
     _check_spelling(classes, "y_true with y_pred")
-    return (
-        truth.recoded(classes),
-        guess.recoded(classes),
-        read_weights(sample_weight, xp, m, "y_true"),
-    )
+    weight = read_weights(sample_weight, xp, m, "y_true")
+    return truth.recoded(classes), guess.recoded(classes), weight
 
 
 def _positive_label(classes: list[Any], positive: Any, otherwise: str) -> Any:

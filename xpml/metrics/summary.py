@@ -40,10 +40,8 @@ class Summary:
     def to_dict(self) -> dict[str, list[Any]]:
         """The table's columns, as `pandas.DataFrame` and `polars.DataFrame` take them."""
         low, high = move(self.conf_int, HOST).T.tolist()
-        columns = {
-            name: move(getattr(self, name), HOST).tolist()
-            for name in ("coef", "stderr", "statistic", "pvalue")
-        }
+        shown = "coef", "stderr", "statistic", "pvalue"
+        columns = {name: move(getattr(self, name), HOST).tolist() for name in shown}
         return {"name": list(self.names), **columns, "low": low, "high": high}
 
     def __repr__(self) -> str:

@@ -11,7 +11,7 @@ from xpml.backend.random import check_seed, generator
 from xpml.base.estimator import Estimator
 from xpml.base.saving import declare_features
 from xpml.data import chunks, settings
-from xpml.data.arrays import as_array, is_single, require_finite, require_rows
+from xpml.data.arrays import as_array, is_float32, require_finite, require_rows
 from xpml.data.blocks import Block
 from xpml.data.indexes import require_aligned
 from xpml.data.labels import read_anomalies
@@ -25,11 +25,11 @@ from xpml.objectives.gaussian import Gaussian
 from xpml.solvers.gaussian.calibration import Distances, Reservoir
 from xpml.solvers.gaussian.left_out import LeftOut
 
-_ROWS_PER_FEATURE = 10
+_ROWS_PER_FEATURE = 10  # Then a fresh row's distance is inflated by about a tenth.
 _DISTINCT_PER_FEATURE = 3  # With fewer, a fresh row's distance is inflated by half or more.
 _CHEAP_FEATURES = 1024  # Up to here a full scatter is kept in case more rows come to need it.
 _STREAMED_FEATURES = 4096  # The same for a stream, whose length is not known.
-_CALIBRATION_ALARMS = 250
+_CALIBRATION_ALARMS = 250  # So many in the sample fix the rate to about 6%.
 _MARGIN = 1e-4  # It keeps rows that all lie at one distance from being flagged by rounding.
 
 
@@ -131,7 +131,7 @@ class GaussianAnomalyDetector(Estimator):
                 self._earlier_ = self._reservoir_ = None
             else:
                 is_diagonal, inflation = earlier.scatter.ndim == 1, self._gaussian_.inflation(seen)
-            batch = moments(rows.but(dtype=rows.xp.double), diagonal=is_diagonal)
+            batch = moments(rows.in_float64(), diagonal=is_diagonal)
             rng = generator(self.random_state, int(seen))
             self._reservoir_ = Reservoir.extended(self._reservoir_, rows, rng)
             summary = batch if earlier is None else earlier + batch
@@ -293,7 +293,7 @@ class GaussianAnomalyDetector(Estimator):
             xp, gaussian = rows.xp, move(self._gaussian_, rows.xp)
             dtype = xp.double if gaussian.needs_float64 else rows.dtype
             squares = measure(gaussian, dtype)
-            most = 1e30 if is_single(rows.X) or dtype != xp.double else 1e300
+            most = 1e30 if is_float32(rows.X) or dtype != xp.double else 1e300
 
             def formula(block: Block) -> Array:
                 found = squares(xp.cast(block.X, dtype))
@@ -307,9 +307,8 @@ class GaussianAnomalyDetector(Estimator):
         self._require_fitted()
         gaussian, n = self._gaussian_, self.n_features_in_
         copies = 1 + gaussian.is_off_centre + 3 * gaussian.needs_float64
-        return self._map_rows(
-            X, prepare, copies * n, at_least=1 if gaussian.whitening is None else min(n, 512)
-        )
+        at_least = 1 if gaussian.whitening is None else min(n, 512)
+        return self._map_rows(X, prepare, copies * n, at_least)
 
 
 def _refuse_too_few(count: str, n: int) -> NoReturn:

@@ -25,7 +25,7 @@ from xpml.optimize.monitor import Progress
 from xpml.solvers.recommender.als import FactorPenalty, padded, solved_rows
 from xpml.solvers.recommender.training import RatingsProblem
 
-_MOST_FACTORS = 4096
+_MOST_FACTORS = 4096  # A stated limit: each user's solve takes its square.
 _OVERFLOW = "ratings has values so large that the computation overflows."
 
 
@@ -113,9 +113,8 @@ class CollaborativeFilter(Monitored, FactorModel):
             tables = self._first_tables(xp, users, things, dtype)
             del columns, values
             self._forget()
-            self._user_ids_, self._item_ids_ = (
-                Vocabulary(side.classes).prepared() for side in (users, things)
-            )
+            self._user_ids_ = Vocabulary(users.classes).prepared()
+            self._item_ids_ = Vocabulary(things.classes).prepared()
             self._pair_names_, self._penalty_ = names, self._measure(xp, history)
             history = replace(history, values=self._scaled(xp, history.values, dtype))
             means, residuals = 0.0, history
@@ -133,9 +132,7 @@ class CollaborativeFilter(Monitored, FactorModel):
             tables, self._penalty_ = end.x, problem.penalty
             del problem
             tables[1][:, -1] += means
-            user_table, item_table = (
-                xp.concat([self._unknown(xp, table), table]) for table in tables
-            )
+            user_table, item_table = (xp.concat([self._unknown(xp, one), one]) for one in tables)
             self._user_table_ = with_room(user_table, user_table.shape[0] + 1)
             self._item_table_ = padded(xp, item_table)
             self._history_ = history.with_room(len(self._user_ids_) + 1, 1)
@@ -205,14 +202,10 @@ class CollaborativeFilter(Monitored, FactorModel):
             what = self._item_ids_.positions(things, "item")
             rows, rated, values = self._history_.entries(xp.asarray(known, dtype=xp.int64))
             usable, given = what >= 0, xp.cast(given, xp.double)
-            lists = Ratings.of(
-                xp,
-                xp.concat([rows, xp.astype(users.codes, xp.int64)[usable]]),
-                xp.concat([rated, xp.astype(what, xp.int32)[usable]]),
-                xp.concat([values, self._scaled(xp, given, values.dtype)[usable]]),
-                len(keys),
-                len(self._item_ids_),
-            )
+            rows = xp.concat([rows, xp.astype(users.codes, xp.int64)[usable]])
+            rated = xp.concat([rated, xp.astype(what, xp.int32)[usable]])
+            values = xp.concat([values, self._scaled(xp, given, values.dtype)[usable]])
+            lists = Ratings.of(xp, rows, rated, values, len(keys), len(self._item_ids_))
             with xp.parallel(64 * lists.used):
                 table = solved_rows(xp, lists, self._item_table_[1:, :], self._penalty_)
             if not xp.all_finite(table):
@@ -221,9 +214,7 @@ class CollaborativeFilter(Monitored, FactorModel):
 
             new = [key for key, position in zip(keys, known, strict=True) if position < 0]
             free, total = count(len(self._user_ids_)), len(self._user_ids_) + len(new)
-            who = xp.asarray(
-                [next(free) if place < 0 else place for place in known], dtype=xp.int64
-            )
+            who = xp.asarray([next(free) if at < 0 else at for at in known], dtype=xp.int64)
             user_table = with_room(self._user_table_, 1 + total)
             history = self._history_.with_room(total, lists.used)
             # Nothing from here on can fail.

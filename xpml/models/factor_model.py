@@ -59,26 +59,26 @@ class FactorModel(Estimator):
     @property
     def user_factors_(self) -> Array:
         """Θ, of shape (users, n_factors)."""
-        with namespace_of(self._item_table_).active():
-            return self._user_table_[1 : 1 + len(self._user_ids_), :-1] * self._scale_**0.5
+        return self._in_units(self._user_table_[1 : 1 + len(self._user_ids_), :-1], 0.5)
 
     @property
     def item_factors_(self) -> Array:
         """X, of shape (items, n_factors)."""
-        with namespace_of(self._item_table_).active():
-            return self._item_table_[1:-1, :-1] * self._scale_**0.5
+        return self._in_units(self._item_table_[1:-1, :-1], 0.5)
 
     @property
     def user_biases_(self) -> Array:
         """What each user adds to `mean_`."""
-        with namespace_of(self._item_table_).active():
-            return self._user_table_[1 : 1 + len(self._user_ids_), -1] * self._scale_
+        return self._in_units(self._user_table_[1 : 1 + len(self._user_ids_), -1], 1)
 
     @property
     def item_biases_(self) -> Array:
         """What each item adds to `mean_`."""
-        with namespace_of(self._item_table_).active():
-            return self._item_table_[1:-1, -1] * self._scale_
+        return self._in_units(self._item_table_[1:-1, -1], 1)
+
+    def _in_units(self, part: Array, power: float) -> Array:
+        with self._xp.active():
+            return part * self._scale_**power
 
     @property
     def _xp(self) -> Namespace:
@@ -143,13 +143,11 @@ class FactorModel(Estimator):
             biases = xp.asarray(queries[:, -1], copy=True)
             queries[:, -1] = 1.0  # To pick up the item's bias. The user's changes no ranking.
             excluded = seen if settings.flag("exclude_seen", exclude_seen) else None
-            rows, best, scores = best_matches(
-                xp, queries, candidates, settings.integer("n", n), excluded
-            )
+            n = settings.integer("n", n)
+            rows, best, scores = best_matches(xp, queries, candidates, n, excluded)
             scores = self.mean_ + self._scale_ * (scores + xp.take(biases, rows))
-            return self._named(
-                asked, rows, best if chosen is None else xp.take(chosen, best), scores, home
-            )
+            best = best if chosen is None else xp.take(chosen, best)
+            return self._named(asked, rows, best, scores, home)
 
     def similar_items(self, items: Any, n: int = 10) -> Recommendations:
         """For each of `items`, the `n` others whose factors are nearest by cosine."""

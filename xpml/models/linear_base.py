@@ -58,9 +58,8 @@ class LinearModel(Iterative, Supervised):
 
     def _objective(self, rows: Rows, loss: Loss) -> LinearObjective:
         penalty = Penalty(settings.number("l2", self.l2))
-        return LinearObjective(
-            rows, loss, penalty, settings.flag("fit_intercept", self.fit_intercept)
-        )
+        intercept = settings.flag("fit_intercept", self.fit_intercept)
+        return LinearObjective(rows, loss, penalty, intercept)
 
     def _minimise(
         self, objective: LinearObjective, descent: Descent, intercepts: Callable[[], Array]
@@ -88,11 +87,8 @@ class LinearModel(Iterative, Supervised):
         xp = objective.rows.xp
         theta = self._theta(xp)
         theta[0, :] *= float(objective.intercept)
-        return (
-            theta - xp.mean(theta, axis=1, keepdims=True)
-            if objective.loss.couples_outputs
-            else theta
-        )
+        is_softmax = objective.loss.couples_outputs
+        return theta - xp.mean(theta, axis=1, keepdims=True) if is_softmax else theta
 
     def _n_outputs(self) -> int:
         return 1 if self.coef_.ndim == 1 else self.coef_.shape[0]
@@ -105,7 +101,7 @@ class LinearModel(Iterative, Supervised):
 
     def _keep_fit(self, found: Proposal, needs_float64: bool, rows: Rows) -> None:
         self.method_, rows = found.route, self._kept_as(rows, needs_float64)
-        if rows.dtype == rows.xp.double:  # A result that float32 can hold is finite.
+        if not rows.uses_float32:  # A result that float32 can hold is finite.
             rows.require_finite(found.x)
         self._keep(found.x, rows)
 

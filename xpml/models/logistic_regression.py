@@ -90,11 +90,10 @@ class LogisticRegression(LinearModel, Classifier):
         """Fit to X of shape (m, n) and m labels of any type. A weight of 2 is a row twice."""
         with self._fitting(X, sample_weight, self._is_warm()) as rows:
             rows, totals = self._with_labels(rows, y)
+            descent = self._descent("lbfgs")
             priors = rows.xp.asarray(self._prior_logits(totals), dtype=rows.xp.double)
-            self._minimise(
-                self._objective(rows, self._loss), self._descent("lbfgs"), lambda: priors
-            )
-            self._stream_ = Stream(rows.total_weight, steps=rows.n_rows, n_rows=rows.n_rows)
+            self._minimise(self._objective(rows, self._loss), descent, lambda: priors)
+            self._stream_ = Stream(rows.total_weight, rows.n_rows, rows.n_rows)
         return self
 
     def partial_fit(self, X: Any, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -105,9 +104,7 @@ class LogisticRegression(LinearModel, Classifier):
             rows, xp = self._with_batch_labels(rows, y, classes), rows.xp
             is_first, descent = not hasattr(self, "coef_"), self._online_descent()
             known = 0 if is_first else IMPLIED_ROWS  # A `coef_` set by hand comes with no stream.
-            stream = getattr(self, "_stream_", Stream(known, steps=known, n_rows=known)).including(
-                rows
-            )
+            stream = getattr(self, "_stream_", Stream(known, known, known)).including(rows)
             rows = self._kept_as(rows, self._needs_float64_ or stream.outgrows(rows))
             objective = self._objective(rows, self._loss)
             theta = xp.zeros((1 + rows.n_features, rows.n_outputs), dtype=xp.double)

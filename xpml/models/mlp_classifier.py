@@ -130,9 +130,8 @@ class MLPClassifier(NetworkModel, Classifier):
         model._activation_ = settings.choice("activation", activation, *ACTIVATIONS)
         model._keep_classes(labels.classes[labels.codes], outputs, xp)
         with xp.active():
-            layers = [
-                xp.astype(theta, working_dtype(xp, None, *thetas)).T for theta in move(thetas, xp)
-            ]
+            dtype = working_dtype(xp, None, *thetas)
+            layers = [xp.astype(theta, dtype).T for theta in move(thetas, xp)]
             model.coefs_ = [theta[1:, :] for theta in layers]
             model.intercepts_ = [theta[0, :] for theta in layers]
         model.n_features_in_ = thetas[0].shape[1] - 1

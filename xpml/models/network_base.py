@@ -28,8 +28,8 @@ from xpml.solvers.network.problem import NetworkProblem
 from xpml.solvers.network.two_scales import TwoScales
 from xpml.solvers.network.units import Units
 
-_MOST_PARAMETERS = 10**9
-_LARGEST_BATCH = 256
+_MOST_PARAMETERS = 10**9  # A stated limit: Adam needs 32 GB for so many.
+_LARGEST_BATCH = 256  # Rows. Larger batches learn less from each epoch.
 
 
 class NetworkModel(Iterative, Supervised):
@@ -170,14 +170,8 @@ class NetworkModel(Iterative, Supervised):
         self, problem: NetworkProblem, x: Array, descent: Descent, rng: Any, stream: Stream
     ) -> tuple[Epochs, float]:
         """Mini-batch training from x, and its learning rate."""
-        epochs = Epochs(
-            problem.objective,
-            x,
-            descent,
-            rng,
-            largest_batch=_LARGEST_BATCH,
-            dropout=settings.number("dropout", self.dropout, high=1),
-        )
+        dropout = settings.number("dropout", self.dropout, high=1)
+        epochs = Epochs(problem.objective, x, descent, rng, _LARGEST_BATCH, dropout)
         epochs.weigh_against(stream.mean_weight)
         epochs.updater = training.fresh_updater(epochs, descent)
         return epochs, descent.rate or training.automatic_rate(epochs)
@@ -197,7 +191,7 @@ class NetworkModel(Iterative, Supervised):
         if scales.n_twins:  # A unit and its twin must cancel on the wildest row.
             require_tame(rows, "a network of ReLUs")
         if self._needs_float64_ or stream.outgrows(rows):
-            rows = rows.but(dtype=xp.double)
+            rows = rows.in_float64()
         return NetworkProblem(rows, units, scales, l2, is_raw)
 
     def _network(self, rows: Rows, loss: Loss) -> Network:

@@ -115,10 +115,7 @@ class PCA(Transformer):
 
     def _keep(self, axes: Axes, rows: Rows) -> None:
         xp, (vectors, squares, columns, self.method_) = rows.xp, axes
-        flags = [
-            columns.is_off_centre(),
-            *([_needs_float64(axes)] if rows.dtype != xp.double else []),
-        ]
+        flags = [columns.is_off_centre(), *([_needs_float64(axes)] if rows.uses_float32 else [])]
         self._is_off_centre_, *needs_float64 = map(bool, xp.scalars(*flags))
         rows = self._kept_as(rows, any(needs_float64))
         factor = settings.per_freedom(columns.weight, self._count_, self.ddof)
@@ -130,9 +127,8 @@ class PCA(Transformer):
         self.n_components_ = vectors.shape[0]
         self._spread_ = xp.ones_like(variance)
         if settings.flag("whiten", self.whiten):
-            self._spread_ = xp.where(
-                squares > _REAL * xp.matmul(vectors**2, _noise(axes)), xp.sqrt(variance), 0.0
-            )
+            is_real = squares > _REAL * xp.matmul(vectors**2, _noise(axes))
+            self._spread_ = xp.where(is_real, xp.sqrt(variance), 0.0)
 
     def transform(self, X: Any, *, out: Any = None) -> Array:
         """X, of shape (m, n), on the components: (m, n_components_); in `out` if given."""
@@ -141,9 +137,7 @@ class PCA(Transformer):
             xp, (components, mean, spread) = rows.xp, self._placed(rows)
             U = xp.where(spread > 0, components.T / spread, 0.0)
             if self._is_off_centre_:
-                return lambda block: rows.checked(
-                    xp.matmul(xp.subtract_as(block.X, mean, rows.dtype), U)
-                )
+                return lambda b: rows.checked(xp.matmul(xp.subtract_as(b.X, mean, rows.dtype), U))
             origin = xp.matmul(mean, U)  # Near the origin, centring afterwards saves a copy.
             return lambda block: rows.checked(xp.matmul(block.X, U) - origin)
 

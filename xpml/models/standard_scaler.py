@@ -96,7 +96,7 @@ class StandardScaler(Transformer):
 
     def _keep(self, summary: Moments, rows: Rows) -> None:
         xp, share = rows.xp, settings.per_freedom(summary.weight, self._count_, self.ddof)
-        rows = self._kept_as(rows, rows.dtype != xp.double and summary.is_too_far_for_float32())
+        rows = self._kept_as(rows, rows.uses_float32 and summary.is_too_far_for_float32())
         variance = summary.scatter * share
         varies = xp.sqrt(summary.scatter / summary.weight) > summary.rounding
         varies = varies & (variance > 0) & settings.flag("with_std", self.with_std)

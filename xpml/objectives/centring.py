@@ -13,9 +13,8 @@ def through(xp: Namespace, point: Array, level: Array | float, slopes: Array) ->
 
 def uncentred(xp: Namespace, theta: Array, centre: Array, level: Array | None = None) -> Array:
     """From θ for X − centre and y − level, to θ for X and y."""
-    return through(
-        xp, centre, theta[:1, :] if level is None else theta[:1, :] + level, theta[1:, :]
-    )
+    intercepts = theta[:1, :] if level is None else theta[:1, :] + level
+    return through(xp, centre, intercepts, theta[1:, :])
 
 
 def centred(xp: Namespace, theta: Array, centre: Array, level: Array | None = None) -> Array:

@@ -9,8 +9,8 @@ from xpml.files.fields import Fields
 from xpml.linalg.moments import SINGLE_CONDITION, Moments, correlations
 
 _REGULAR_CONDITION = 1e9  # Up to here a covariance is used exactly as it is.
-_LEAST_CORRELATION = 1e-12
-_LEAST_REMAINDER = 1e-9
+_LEAST_CORRELATION = 1e-12  # Times n, it outweighs float64's rounding of the matrix.
+_LEAST_REMAINDER = 1e-9  # It keeps the distance of a row that alone spans a direction finite.
 
 
 @elementwise
@@ -69,9 +69,8 @@ class Gaussian:
             log_peak -= float(xp.sum(xp.log(xp.linalg.diagonal(triangle))))
             whitening = xp.triu(xp.invert_triangle(triangle).T)
         is_off_centre = bool(xp.any(xp.abs(summary.mean) > 3 * scale))
-        return cls(
-            summary.weight, summary.mean, scale, whitening, log_peak, is_off_centre, needs_float64
-        )
+        weight, mean = summary.weight, summary.mean
+        return cls(weight, mean, scale, whitening, log_peak, is_off_centre, needs_float64)
 
     def inflation(self, count: float) -> float:
         """How much further a fresh row lies from a fit of so many rows than from the truth."""

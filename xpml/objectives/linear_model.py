@@ -21,8 +21,7 @@ def logits(xp: Namespace, theta: Array, X: Array) -> Array:
 def block_terms(xp: Namespace, loss: Loss, z: Array, block: Block) -> tuple[Array, Array]:
     """A block's summed losses at the logits z, and their gradient for θ."""
     losses, residual = loss.evaluate(xp, z, block.y)
-    if block.weight is not None:
-        losses, residual = losses * block.weight[:, None], residual * block.weight[:, None]
+    losses, residual = block.weighted(losses), block.weighted(residual)
     gradient = xp.concat([xp.sum(residual, axis=0)[None, :], xp.matmul(block.X.T, residual)])
     return xp.cast(xp.sum(losses, axis=0), xp.double), xp.cast(gradient, xp.double)
 
@@ -43,20 +42,17 @@ class LinearObjective:
     def __call__(self, theta: Array) -> tuple[Array, Array]:
         """The cost of each independent column of θ, or one for them all, and the gradient."""
         rows, xp = self.rows, self.rows.xp
-        costs, gradient = rows.sum(
-            partial(_terms_at, xp, self.loss, xp.cast(theta, rows.dtype)),
-            scratch=SCRATCH_PER_LOGIT * theta.shape[1],
-            at_least=self.least_block_rows,
-        )
+        terms = partial(_terms_at, xp, self.loss, xp.cast(theta, rows.dtype))
+        scratch = SCRATCH_PER_LOGIT * theta.shape[1]
+        costs, gradient = rows.sum(terms, scratch=scratch, at_least=self.least_block_rows)
         costs, gradient = self.penalised(theta, costs, gradient)
         return costs / rows.total_weight, gradient / rows.total_weight
 
     def penalised(self, theta: Array, costs: Array, gradient: Array) -> tuple[Array, Array]:
         """m times the cost and gradient, from the sums of `block_terms`, which it overwrites."""
         if self.penalty:
-            value, pull = self.penalty(
-                self.rows.xp, theta[1:, :], None if self.loss.couples_outputs else 0
-            )
+            axis = None if self.loss.couples_outputs else 0
+            value, pull = self.penalty(self.rows.xp, theta[1:, :], axis)
             costs = costs + value
             gradient[1:, :] += pull
         if not self.intercept:
@@ -68,7 +64,7 @@ class LinearObjective:
         return LinearObjective(rows, self.loss, self.penalty, self.intercept)
 
     def in_float64(self) -> "LinearObjective":
-        return self.on(self.rows.but(dtype=self.rows.xp.double))
+        return self.on(self.rows.in_float64())
 
     @property
     def least_block_rows(self) -> int:

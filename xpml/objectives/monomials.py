@@ -10,8 +10,8 @@ from itertools import chain, combinations, combinations_with_replacement
 from xpml.backend import HOST, Array, Namespace, move
 from xpml.files.fields import Fields
 
-MAX_DEGREE = 1000
-MAX_OUTPUTS = 50_000_000
+MAX_DEGREE = 1000  # A stated limit: past it, even 2 to that power nears overflow.
+MAX_OUTPUTS = 50_000_000  # A stated limit: 400 MB a row.
 
 
 @dataclass(frozen=True)

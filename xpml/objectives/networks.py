@@ -196,13 +196,6 @@ def flattened(xp: Namespace, layers: Sequence[Array]) -> Array:
     return xp.concat([xp.reshape(theta, (-1,)) for theta in layers])
 
 
-def row_shares(xp: Namespace, block: Block) -> Array:
-    """The rows' weights as a column."""
-    if block.weight is None:
-        return xp.ones((block.X.shape[0], 1), dtype=block.X.dtype)
-    return block.weight[:, None]
-
-
 @dataclass(frozen=True)
 class NetworkObjective:
     """(Σ loss + λ Σⱼ ‖Θⱼ'‖² / 2) / m over some rows."""
@@ -216,14 +209,12 @@ class NetworkObjective:
         rows, xp = self.rows, self.rows.xp
         terms = partial(self._block_terms, xp.cast(flat, rows.dtype))
         cost, gradient = rows.sum(terms, scratch=self.network.scratch, at_least=256)
-        pull = self.l2 * flat
-        return (cost + xp.sum(pull * flat) / 2) / rows.total_weight, (
-            gradient + pull
-        ) / rows.total_weight
+        pull, m = self.l2 * flat, rows.total_weight
+        return (cost + xp.sum(pull * flat) / 2) / m, (gradient + pull) / m
 
     def _block_terms(self, flat: Array, block: Block) -> tuple[Array, Array]:
         xp, network = self.rows.xp, self.network
-        gradient, share = xp.empty_like(flat), row_shares(xp, block)
+        gradient, share = xp.empty_like(flat), block.shares(xp)
         layers, gradients = network.layers(xp, flat), network.layers(xp, gradient)
         z = network.backpropagate(xp, layers, gradients, (block.X, block.y, share))
         return network.total_loss(xp, z, block.y, share), xp.cast(gradient, xp.double)
@@ -240,7 +231,7 @@ class NetworkObjective:
 
         def total(block: Block) -> Array:
             z = network.forward(xp, layers, block.X)[0]
-            return network.total_loss(xp, z, block.y, row_shares(xp, block))
+            return network.total_loss(xp, z, block.y, block.shares(xp))
 
         return float(rows.sum(total, scratch=network.scratch, at_least=256)) / rows.total_weight
 

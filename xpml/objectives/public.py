@@ -92,14 +92,12 @@ def network(
             f"thetas map {sizes[0]} features to {sizes[-1]} outputs, but X has {rows.n_features} "
             f"columns and Y has {rows.n_outputs}: X needs no column of ones."
         )
-    layout = Network(
-        sizes, loss, ACTIVATIONS[settings.choice("activation", activation, *ACTIVATIONS)]
-    )
+    activation = settings.choice("activation", activation, *ACTIVATIONS)
+    layout = Network(sizes, loss, ACTIVATIONS[activation])
     with xp.active():
         flat = flattened(xp, [xp.cast(theta, xp.double).T for theta in move(thetas, xp)])
-        cost, gradient = NetworkObjective(
-            rows, layout, layout.penalties(xp, settings.number("l2", l2))
-        )(flat)
+        penalties = layout.penalties(xp, settings.number("l2", l2))
+        cost, gradient = NetworkObjective(rows, layout, penalties)(flat)
         if not xp.all_finite(gradient):
             rows.locate_missing()
         gradients = layout.layers(xp, xp.cast(gradient, rows.dtype))
@@ -125,13 +123,10 @@ def collaborative(
     R = with_columns_like(R, "R", Y, "Y")
     # The gradients are plain arrays in the order of the factors, so those are never rearranged.
     require_order_of_columns(row_index(user_factors), "user_factors", Y, "Y")
-    require_order_of_columns(
-        column_names(user_factors), "user_factors", item_factors, "item_factors"
-    )
-    Y, R, X, Theta = (
-        read_table(*pair).values
-        for pair in zip((Y, R, item_factors, user_factors), names, strict=True)
-    )
+    factor_names = column_names(user_factors)
+    require_order_of_columns(factor_names, "user_factors", item_factors, "item_factors")
+    tables = map(read_table, (Y, R, item_factors, user_factors), names)
+    Y, R, X, Theta = (table.values for table in tables)
     if not (Y.shape == R.shape == (X.shape[0], Theta.shape[0]) and X.shape[1] == Theta.shape[1]):
         shapes = ", ".join(
             f"{name} {tuple(part.shape)}"

@@ -39,15 +39,10 @@ class Descent(NamedTuple):
     ) -> "Descent":
         """From the arguments as the user gave them."""
         rate = settings.unless_auto(settings.number, "learning_rate", learning_rate, ends="()")
-        return cls(
-            solver,
-            None if solver == "lbfgs" else rate,
-            settings.unless_auto(settings.number, "momentum", momentum, high=1),
-            settings.unless_auto(settings.integer, "batch_size", batch_size),
-            settings.flag("shuffle", shuffle),
-            random_state,
-            is_automatic,
-        )
+        momentum = settings.unless_auto(settings.number, "momentum", momentum, high=1)
+        batch_size = settings.unless_auto(settings.integer, "batch_size", batch_size)
+        rate, shuffle = None if solver == "lbfgs" else rate, settings.flag("shuffle", shuffle)
+        return cls(solver, rate, momentum, batch_size, shuffle, random_state, is_automatic)
 
     @property
     def name(self) -> str:

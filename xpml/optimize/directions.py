@@ -6,7 +6,7 @@ from typing import Protocol
 
 from xpml.backend import Array, Namespace
 
-_PAIRS = 10  # The usual choice (Nocedal and Wright, 2006, section 7.2, give 3 to 20).
+_PAIRS = 10  # The usual choice, and SciPy's default.
 
 
 class Direction(Protocol):

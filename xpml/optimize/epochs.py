@@ -9,18 +9,16 @@ import weakref
 from functools import partial
 from typing import Any
 
+from xpml import speed
 from xpml.backend import Array, move
 from xpml.data.shuffling import gathered, shuffled
-from xpml.objectives.networks import NetworkObjective, row_shares
+from xpml.objectives.networks import NetworkObjective
 from xpml.optimize.coordinates import Coordinates
 from xpml.optimize.descent import Descent
 from xpml.optimize.updates import Updater
 
-_GATHER_BYTES = 8 << 20
-_MOST_GATHERED_BATCHES = 12
-_MASK_BANK_VALUES = 1 << 20
-_THREADED_FLOPS = 4e6
-_ONE_BATCH_ROWS = 32
+_MASK_BANK_VALUES = 1 << 20  # For each layer; 8 MB in float64.
+_ONE_BATCH_ROWS = 32  # Splitting so few would only add noise.
 _HEAVIEST_BATCH = 10.0  # Beyond so many mean weights, one step would overshoot.
 
 
@@ -37,7 +35,6 @@ class Epochs:
         x: Array,
         descent: Descent,
         rng: Any,
-        *,
         largest_batch: int,
         dropout: float = 0.0,
         known_weight: float = 0.0,
@@ -53,7 +50,7 @@ class Epochs:
         self._gradients = self.network.layers(xp, self._gradient)
         self._decay = xp.cast(objective.l2 / max(known_weight, rows.total_weight), rows.dtype)
 
-        self.n_rows: int = rows.n_rows if rows.counted is None else rows.counted.shape[0]
+        self.n_rows: int = rows.n_counted
         self._mean_weight = rows.total_weight / self.n_rows
         # A step updates the weights of every column, so a sparse batch should hold as many values.
         largest_batch = max(largest_batch, rows.n_features // rows.row_size)
@@ -61,12 +58,9 @@ class Epochs:
         automatic = self.n_rows if self.n_rows <= _ONE_BATCH_ROWS else automatic
         self.batch_size = min(descent.batch_size or automatic, self.n_rows)
         self.n_steps = math.ceil(self.n_rows / self.batch_size)
-        batch_bytes = (
-            self.batch_size
-            * (rows.row_size + sum(self.network.sizes[1:]))
-            * xp.itemsize(rows.dtype)
-        )
-        batches = min(max(_GATHER_BYTES // batch_bytes, 1), _MOST_GATHERED_BATCHES)
+        row_bytes = (rows.row_size + sum(self.network.sizes[1:])) * xp.itemsize(rows.dtype)
+        batch_bytes = self.batch_size * row_bytes
+        batches = min(max(speed.GATHERED_BYTES // batch_bytes, 1), speed.GATHERED_BATCHES)
         self._gather = batches * self.batch_size
         self._masks = self._mask_bank(dropout) if dropout else []
         # A bound method would make a cycle, which holds the arrays until the collector runs.
@@ -88,9 +82,8 @@ class Epochs:
         """Thousands of masks for each hidden layer, as picking one is quicker than drawing one."""
         xp, hidden = self.xp, self.network.sizes[1:-1]
         count = max(_MASK_BANK_VALUES // max(hidden, default=1), 1024)
-        kept = [
-            move(self._rng.random((min(count, 8192), units)) >= dropout, xp) for units in hidden
-        ]
+        draws = (self._rng.random((min(count, 8192), units)) for units in hidden)
+        kept = [move(drawn >= dropout, xp) for drawn in draws]
         return [xp.astype(mask, self.rows.dtype) / (1 - dropout) for mask in kept]
 
     def order(self) -> Array:
@@ -106,20 +99,16 @@ class Epochs:
         picks = [move(self._rng.integers(bank.shape[0], size=count), xp) for bank in self._masks]
         # Coordinates change between epochs, and sparse batches in size; a recording cannot.
         steps = self._replayed if rows.is_dense and not self.coordinates else self._steps
-        is_heavy = 2 * self.batch_size * self.x.shape[0] > _THREADED_FLOPS
+        is_heavy = 2 * self.batch_size * self.x.shape[0] > speed.THREADED_STEP_FLOPS
         total = xp.zeros((), dtype=xp.double)
         with xp.threaded_products() if is_heavy else rows.parallel():
             for i, block in enumerate(gathered(rows, order, self._gather)):
                 start = i * self._gather
                 part = slice(start, start + block.X.shape[0])
                 batches = slice(start // self.batch_size, math.ceil(part.stop / self.batch_size))
-                masks = [
-                    xp.take(bank, pick[part], axis=0)
-                    for bank, pick in zip(self._masks, picks, strict=True)
-                ]
-                total += steps(
-                    block.X, block.y, row_shares(xp, block), schedule[batches, :], *masks
-                )
+                banks = zip(self._masks, picks, strict=True)
+                masks = [xp.take(bank, pick[part], axis=0) for bank, pick in banks]
+                total += steps(block.X, block.y, block.shares(xp), schedule[batches, :], *masks)
         if len(self._layers) > 1:
             # The weights of dead units decay into subnormal floats, which slow a processor down.
             for values in (self.x, *self.updater.sums):
@@ -138,7 +127,7 @@ class Epochs:
 
     def _steps(self, X: Array, y: Array, weight: Array, schedule: Array, *masks: Array) -> Array:
         """One update for each batch of these rows. Returns their total loss."""
-        xp, size, count = self.xp, self.batch_size, X.shape[0]
+        xp, network, size, count = self.xp, self.network, self.batch_size, X.shape[0]
         # Dividing by the mean weight makes a batch's gradient an unbiased estimate of the whole.
         share = weight * (1 / self._mean_weight / size)
         if count % size and self._descent.rate:
@@ -148,11 +137,9 @@ class Epochs:
         for step, start in enumerate(range(0, count, size)):
             rows = slice(start, min(start + size, count))
             batch, its_masks = (X[rows, :], y[rows, :], share[rows, :]), [m[rows, :] for m in masks]
-            z[rows, :] = self.network.backpropagate(
-                xp, self._layers, self._gradients, batch, its_masks
-            )
+            z[rows, :] = network.backpropagate(xp, self._layers, self._gradients, batch, its_masks)
             self._update(schedule[step, :])
-        return self.network.total_loss(xp, z, y, weight)
+        return network.total_loss(xp, z, y, weight)
 
     def _update(self, factors: Array) -> None:
         xp = self.xp
@@ -162,8 +149,6 @@ class Epochs:
         self._gradient += self._decay * self.x
         pulled = xp.reshape(self.coordinates.pull(xp.cast(self._gradients[0], xp.double).T), (-1,))
         change = xp.zeros_like(self.x)
-        self.updater.apply(
-            xp, change, xp.cast(pulled, change.dtype), xp.zeros_like(change), factors
-        )
+        self.updater.apply(xp, change, xp.cast(pulled, change.dtype), 0 * change, factors)
         change = xp.reshape(xp.cast(change, xp.double), self._layers[0].shape[::-1])
         self._layers[0] += xp.cast(self.coordinates.push(change).T, self.x.dtype)

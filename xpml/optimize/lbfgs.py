@@ -69,10 +69,8 @@ class LBFGS:
         is_near = [near and self._is_fresh for near in is_near]
         is_last = geometry.confirms(self.x, step, self.costs, is_near) if any(is_near) else is_near
 
-        searches = [
-            self._line_search(i, slope, is_near[i] and not is_last[i])
-            for i, slope in enumerate(slopes)
-        ]
+        is_doubted = [near and not last for near, last in zip(is_near, is_last, strict=True)]
+        searches = [self._line_search(i, slope, is_doubted[i]) for i, slope in enumerate(slopes)]
         x, gradient = self.x, self.gradient
         self._follow(step, searches, is_last)
         self._recent.append(self.costs)
@@ -104,9 +102,8 @@ class LBFGS:
     def _propose(self, tol: float) -> tuple[Array, list[float], list[bool]]:
         """The step, its slopes, and which problems are within `tol` by its forecast."""
         solve, look_back = self._geometry.solve, self._geometry.look_back
-        step = -(
-            self._direction.times(self.gradient, solve) if self._direction else solve(self.gradient)
-        )
+        rule, gradient = self._direction, self.gradient
+        step = -(rule.times(gradient, solve) if rule else solve(gradient))
         slopes = self.xp.floats(self.xp.vecdot(self.gradient, step))
         is_near, floors = [False] * len(slopes), self._geometry.floors
         if tol and len(self._recent) > look_back:
@@ -166,8 +163,7 @@ class LBFGS:
             ):
                 continue
             self._is_open[i] = False
-            noise = self._eps**0.5 * abs(self.costs[i]) + self._eps * min(
-                abs(self._first_costs[i]), 1
-            )
+            first = min(abs(self._first_costs[i]), 1)
+            noise = self._eps**0.5 * abs(self.costs[i]) + self._eps * first
             self._is_stuck |= not self._promised[i] <= noise
         return must_restart

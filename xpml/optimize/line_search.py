@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-_MAX_TRIALS = 50
+_MAX_TRIALS = 50  # Enough to stretch or shrink a step by ten orders of magnitude.
 
 
 class Trial(NamedTuple):

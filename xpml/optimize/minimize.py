@@ -139,9 +139,8 @@ def minimize(
     """
     if solver in ("sgd", "adam"):
         raise ValueError(f"solver={solver!r} needs rows to draw from: use an estimator, or 'gd'.")
-    descent = Descent.checked(
-        settings.choice("solver", solver, "lbfgs", "gd"), learning_rate, momentum
-    )
+    settings.choice("solver", solver, "lbfgs", "gd")
+    descent = Descent.checked(solver, learning_rate, momentum)
     flat = _Flattened(fun, theta)
     xp, eps = flat.xp, flat.xp.eps(flat.dtype)
 
@@ -151,9 +150,8 @@ def minimize(
 
     with xp.active(), Monitor(max_iter, tol, verbose, callback) as monitor:
         geometry = _SecondOpinion(xp, monitor.tol)
-        search = LBFGS(
-            xp, geometry.watching(as_one_problem), flat.start[None, :], geometry, eps, descent
-        )
+        x = flat.start[None, :]
+        search = LBFGS(xp, geometry.watching(as_one_problem), x, geometry, eps, descent)
         if not (math.isfinite(search.costs[0]) and xp.all_finite(search.gradient)):
             raise ValueError("fun is not finite at theta: start where it is.")
         geometry.floors = [(8 * eps) ** 2 * min(abs(search.costs[0]), 1)]
@@ -162,9 +160,7 @@ def minimize(
             return flat.shaped(x[0, :])
 
         if descent.rate:
-            end = gradient_descent(
-                xp, as_one_problem, search.x, geometry, descent, monitor, describe
-            )
+            end = gradient_descent(xp, as_one_problem, x, geometry, descent, monitor, describe)
         else:
             end = search.run(monitor, describe)
         monitor.conclude(end.stop)  # The solver took no shortcut: it saw the user's own function.

@@ -23,13 +23,13 @@ class Stream:
 
     weight: float = 0.0  # Their total, which is the m that divides the penalty.
     steps: int = 0
+    n_rows: float = 0.0  # Of those with any weight.
     features: Scaling | None = None
     targets: Scaling | None = None
     updater: Updater | None = None
     cut: float = 1.0  # The factor that plateaus and blow-ups have put on the automatic rate.
     first_cost: float = 0.0
     is_settled: bool = False  # Whether the weights are worth more than their fit to the scaling.
-    n_rows: float = 0.0  # Of those with any weight.
     strays: int = 0  # The rows left out as too wild for a network's present first layer.
 
     @staticmethod
@@ -59,18 +59,13 @@ class Stream:
         targets = Scaling.of(rows.targets(), robust=False) if with_targets else None
         if self.targets and targets:
             targets = self.targets.including(targets, robust=False)
-        n_rows = rows.n_rows if rows.counted is None else rows.counted.shape[0]
-        return replace(
-            self,
-            weight=self.weight + rows.total_weight,
-            n_rows=self.n_rows + n_rows,
-            features=self.features.including(features) if self.features else features,
-            targets=targets,
-        )
+        features = self.features.including(features) if self.features else features
+        weight, n_rows = self.weight + rows.total_weight, self.n_rows + rows.n_counted
+        return replace(self, weight=weight, n_rows=n_rows, features=features, targets=targets)
 
     def outgrows(self, rows: Rows) -> bool:
         """Whether a model of the rows so far needs a wider float than these are computed in."""
-        scalings = (self.features, self.targets) if rows.dtype != rows.xp.double else ()
+        scalings = (self.features, self.targets) if rows.uses_float32 else ()
         return any(scaling and scaling.needs_float64 for scaling in scalings)
 
 
@@ -106,13 +101,8 @@ def one_epoch(
         DivergenceGuard(descent.rate, max(first_cost, untrained), blown_up=100).add(max(cost, end))
     doublings = min(epochs.n_steps / _RECOVERY_STEPS, epochs.n_rows / _RECOVERY_ROWS, 1)
     cut = min(cut * 2**doublings, 1.0)
-    return cost, replace(
-        stream,
-        steps=stream.steps + epochs.n_steps,
-        updater=epochs.updater,
-        cut=cut,
-        first_cost=first_cost,
-    )
+    stream = replace(stream, steps=stream.steps + epochs.n_steps, updater=epochs.updater)
+    return cost, replace(stream, cut=cut, first_cost=first_cost)
 
 
 def _copied(xp: Namespace, updater: Updater, like: Array) -> Updater:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from xpml.backend import Array, Namespace, elementwise
 from xpml.files.fields import Fields
 
-_SQUARE_DECAY = 0.999
-_EPSILON = 1e-8
+_SQUARE_DECAY = 0.999  # Adam's β₂, as in the paper.
+_EPSILON = 1e-8  # Its ε, likewise.
 
 
 @elementwise
@@ -72,9 +72,8 @@ class Updater:
 
     @classmethod
     def fresh(cls, xp: Namespace, solver: str, momentum: float, like: Array) -> "Updater":
-        return cls(
-            solver, momentum, [xp.zeros_like(like) for _ in range(_n_sums(solver, momentum))]
-        )
+        sums = [xp.zeros_like(like) for _ in range(_n_sums(solver, momentum))]
+        return cls(solver, momentum, sums)
 
     def schedule(self, xp: Namespace, rates: Array) -> Array:
         """A row of factors for each of the next steps, given their learning rates."""

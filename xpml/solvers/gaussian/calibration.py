@@ -10,7 +10,7 @@ from xpml.files.fields import Fields
 from xpml.objectives.gaussian import Gaussian
 from xpml.solvers.gaussian.left_out import LeftOut
 
-_RESERVOIR_VALUES = 2_000_000
+_RESERVOIR_VALUES = 2_000_000  # 16 MB, which a model file holds too.
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,8 @@ class Distances:
     def _ranked(self, rank: float) -> float:
         xp = namespace_of(self.values)
         ranks = xp.cumulative_sum(self.weights) * (self.count / xp.sum(self.weights))
-        return float(
-            self.values[min(int(xp.count_nonzero(ranks < rank - 0.5)), ranks.shape[0] - 1)]
-        )
+        place = int(xp.count_nonzero(ranks < rank - 0.5))
+        return float(self.values[min(place, ranks.shape[0] - 1)])
 
     def share_beyond(self, distance: float) -> float:
         """The inverse of `exceeded_by`, but at least one row's share."""
@@ -96,12 +95,10 @@ class Reservoir:
         keys = move(rng.random(numbers.shape[0]), xp)
         lowest = xp.argsort(keys, stable=False)[: min(size, keys.shape[0])]
         block, keys = rows.take(xp.take(numbers, lowest)), xp.take(keys, lowest)
-        weights = xp.ones_like(keys) if block.weight is None else xp.cast(block.weight, xp.double)
+        weights = xp.cast(block.shares(xp)[:, 0], xp.double)
         if earlier is None:
             return cls(block.X, weights, keys, rows.total_weight)
-        joined = zip(
-            (earlier.X, earlier.weights, earlier.keys), (block.X, weights, keys), strict=True
-        )
+        joined = (earlier.X, block.X), (earlier.weights, weights), (earlier.keys, keys)
         X, weights, keys = (xp.concat(pair) for pair in joined)
         lowest = xp.argsort(keys, stable=False)[: min(size, keys.shape[0])]
         X, weights, keys = (xp.take(part, lowest, axis=0) for part in (X, weights, keys))

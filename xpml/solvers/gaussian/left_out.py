@@ -37,7 +37,7 @@ class LeftOut(NamedTuple):
     def of(cls, gaussian: Gaussian, rows: Rows, most: int, total_weight: float) -> "LeftOut":
         """From at most so many of the rows, which stand for `total_weight` of the fitted ones."""
         xp = rows.xp
-        rows = rows.but(dtype=xp.double) if gaussian.needs_float64 else rows
+        rows = rows.in_float64() if gaussian.needs_float64 else rows
         left_out, n = gaussian.left_out_distances(rows.dtype), rows.n_features
         direction = move(generator(0).normal(size=n), xp) / gaussian.scale / n**0.5
 
@@ -46,8 +46,7 @@ class LeftOut(NamedTuple):
             return xp.matmul(xp.subtract_as(X, gaussian.mean, xp.double), direction)
 
         def one_out(block: Block) -> Array:
-            ones = xp.ones(block.X.shape[0], dtype=xp.double)
-            weight = ones if block.weight is None else xp.cast(block.weight, xp.double)
+            weight = xp.cast(block.shares(xp)[:, 0], xp.double)
             measures = left_out(block.X, xp.minimum(weight, 1.0))
             return xp.stack([keys_of(block.X), weight, *measures], axis=1)
 
@@ -72,9 +71,8 @@ class LeftOut(NamedTuple):
         groups, scale = group_of(keys), total_weight / xp.sum(weights)
         sampled = xp.take(totals, groups)
         whole = weights + (sampled - weights) * scale  # The sample shows its share of the copies.
-        leaving = (
-            xp.min(whole) + 0 * whole if is_chance else _leaving(xp, whole, limits, totals * scale)
-        )
+        least = xp.min(whole) + 0 * whole
+        leaving = least if is_chance else _leaving(xp, whole, limits, totals * scale)
         by_group = xp.bincount(groups, leaving * weights, totals.shape[0]) / totals
 
         def all_out(block: Block) -> Array:

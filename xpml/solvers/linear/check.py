@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from xpml.backend import Array, Namespace, elementwise
-from xpml.data.arrays import is_single
+from xpml.data.arrays import is_float32
 from xpml.data.rows import Rows
 from xpml.linalg.columns import quantiles
 from xpml.linalg.moments import Moments, centred_targets
@@ -27,8 +27,8 @@ from xpml.solvers.linear.sampling import Sampler
 USUAL_TOL = 1e-8
 # The rounding of a logit, as a share of the targets' deviation or of 1, that each float may have.
 _SINGLE_BLUR = 1e-4
-_DOUBLE_BLUR = 1e-2
-_LARGEST_SINGLE = 3e38
+_DOUBLE_BLUR = 1e-2  # Beyond this the user is warned.
+_LARGEST_SINGLE = 3e38  # Just under float32's largest number.
 # Directions that are only float32's rounding are left out of an unpenalised fit, and are at most
 # 1e-3 of a column. They leave the square of that as a gain.
 _SINGLE_TOL = 1e-6
@@ -130,8 +130,8 @@ def decided(
     is_no_better = not best.has_moved and found.stop is not Stop.SOLVED
     monitor.conclude(found.stop, _NO_BETTER if is_no_better else objection)
     found = found if is_kept else replace(found, x=best.theta, measured=None)
-    is_single_fit = objective.rows.dtype != objective.rows.xp.double
-    return found, is_single_fit and check(objective, found.x, 1, found.measured).needs_float64
+    is_rounded = objective.rows.uses_float32
+    return found, is_rounded and check(objective, found.x, 1, found.measured).needs_float64
 
 
 def _costs(objective: LinearObjective, theta: Array) -> Array:
@@ -164,7 +164,7 @@ def check(
     if measured is None:
         centre = xp.zeros(rows.n_features, dtype=xp.double)
         if objective.intercept:
-            centre = quantiles(rows.but(y=None, n_classes=0)).median
+            centre = quantiles(rows.features()).median
         measured = Measures.of(rows, *objective(theta), centre)
     # A column's scale need only be rough, unless it is about to fail the fit.
     for is_exact in (False, True):
@@ -172,7 +172,7 @@ def check(
         verdict = _judged(objective, theta, measured._replace(curvature=curvature), unit, tol)
         if verdict.objection is None:
             break
-    if rows.dtype != xp.double and (verdict.objection or verdict.needs_float64):
+    if rows.uses_float32 and (verdict.objection or verdict.needs_float64):
         closer = check(objective.in_float64(), theta, tol, None, unit)
         return Verdict(closer.objection, verdict.needs_float64 or closer.needs_float64)
     return verdict
@@ -181,7 +181,7 @@ def check(
 def proven(rows: Rows, theta: Array, columns: Moments, unit: Array | None = None) -> Verdict:
     """The verdict on least squares from well-conditioned moments, which bound its error."""
     xp, n = rows.xp, columns.rounding.shape[0]
-    if rows.dtype == xp.double:
+    if not rows.uses_float32:
         return _offset_verdict(rows, theta, columns.mean[n:], unit)
     mean, squares = columns.mean[:n, None], columns.squares[:, None]
     terms = _squared_single_terms(xp, theta[1:, :], mean, squares, columns.weight)
@@ -226,16 +226,14 @@ def _judged(
 ) -> Verdict:
     rows, xp, (costs, gradient, centre, curvature) = objective.rows, objective.rows.xp, measures
     eps, least = xp.eps(rows.dtype), _CERTAIN if objective.loss.has_classes else EXACT_FIT
-    tol = max(tol, 1e4 * eps**2, _SINGLE_TOL * (is_single(rows.X) and not objective.penalty))
+    tol = max(tol, 1e4 * eps**2, _SINGLE_TOL * (is_float32(rows.X) and not objective.penalty))
     centre = xp.concat([xp.zeros(1, dtype=xp.double), centre])[:, None]
     size = xp.sum(_squared_terms(xp, theta, centre, curvature, curvature[0, :]), axis=0)
     gain = tol * rows.total_weight * (costs + least * unit)
     excess = _excess(xp, gradient, curvature, curvature[0, :], centre, size, gain, eps, tol)
     worst, blur = xp.scalars(xp.max(excess), xp.max(size / unit))
     is_sharp = xp.eps(xp.float32) ** 2 * blur <= _SINGLE_BLUR**2
-    needs_float64 = not is_sharp or (
-        rows.dtype != xp.double and not xp.max(xp.abs(theta)) < _LARGEST_SINGLE
-    )
+    needs_float64 = not is_sharp or (rows.uses_float32 and not xp.max(abs(theta)) < _LARGEST_SINGLE)
     objection = None
     if not xp.eps(xp.double) ** 2 * blur <= _DOUBLE_BLUR**2:
         objection = _CANCELS

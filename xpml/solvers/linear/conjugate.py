@@ -23,7 +23,7 @@ from xpml.solvers.linear.task import Task
 
 _DEEPER = 1e-10  # On the least curvature: its gradient is 1e-8 of a usual one's, not 1e-3.
 _FLAT = 1e-12  # The share of a direction's curvature that a blurred whitening can leave.
-_LOOK_BACK = 4
+_LOOK_BACK = 4  # Steps, at least. A single one can gain little by chance.
 
 
 def proposals(task: Task, may_stall: bool = True) -> Iterator[Proposal]:
@@ -65,9 +65,9 @@ class _Search:
         self, objective: LinearObjective, slopes: Array, with_filled: bool = False
     ) -> None:
         self.xp = xp = objective.rows.xp
-        rows, self.l2 = objective.rows.but(dtype=xp.double), objective.penalty.l2
-        self._objective = objective
-        self.features = rows.but(y=None)
+        rows, self.l2 = objective.rows.in_float64(), objective.penalty.l2
+        self._objective, self._m = objective, rows.total_weight
+        self.features = rows.features()
         columns = moments(self.features, diagonal=True)
         self.mean, self.squares, self.level = columns.mean, columns.scatter, 0.0
         if objective.intercept:
@@ -80,9 +80,7 @@ class _Search:
         #: Slopes on the heavy columns with an orthonormal image, and the normal equations at them.
         self._heavy: Array = None
         self._heavy_images: Array = None
-        self.has_huge_column = bool(
-            xp.max(self.squares) > HEAVY**2 * usual_square(xp, self.squares)
-        )
+        self.has_huge_column = xp.max(self.squares) > HEAVY**2 * usual_square(xp, self.squares)
         if found := heavy_columns(rows, self.squares, self.l2, objective.intercept, with_filled):
             if objective.intercept and (shift := columns.shift()) is not None:
                 # Whitening magnifies what centring afterwards would leave of an offset.
@@ -99,16 +97,13 @@ class _Search:
         """With the move of the heavy columns that keeps them at their best."""
         if self._heavy is None:
             return direction
-        return direction - self.xp.matmul(
-            self._heavy, self.xp.matmul(self._heavy_images.T, direction)
-        )
+        along = self.xp.matmul(self._heavy_images.T, direction)
+        return direction - self.xp.matmul(self._heavy, along)
 
     def _measured(self, rows: Rows) -> tuple[Array, Array]:
         """m times the objective's gradient for the slopes, and its cost."""
         costs, gradient = self._objective.on(rows)(through(self.xp, self._centre, 0.0, self.slopes))
-        return rows.total_weight * slopes_gradient(
-            gradient, self._centre
-        ), rows.total_weight * costs
+        return self._m * slopes_gradient(gradient, self._centre), self._m * costs
 
     def _product(self, move: Array) -> tuple[Array, Array]:
         """(scatter + λI) times a move, and the curvature along it."""
@@ -140,18 +135,14 @@ class _Search:
             self.gradient += length * product
             self.costs = xp.maximum(self.costs - length * size / 2, 0.0)
             history.append(self.costs)
-            monitor.record(
-                float(xp.sum(self.costs)) / self.features.total_weight, self.slopes, self.theta
-            )
+            monitor.record(float(xp.sum(self.costs)) / self._m, self.slopes, self.theta)
 
             # The last few gains estimate the gap. A plateau fools that, but not the bound by λ.
             back = max(_LOOK_BACK, len(history) // 8)
             if monitor.tol and len(history) > back:
                 bound = _dots(xp, gradient := self.gradient * varies, gradient) / (2 * least)
                 gap = xp.maximum(history[-1 - back] - self.costs, bound / PROOF_SLACK)
-                is_open = (
-                    is_open & (gap > monitor.tol * self.costs + floors) & (self.costs > floors)
-                )
+                is_open &= (gap > monitor.tol * self.costs + floors) & (self.costs > floors)
             is_settled = monitor.tol > 0 and not xp.any(is_open)
             scaled, last = unscale * self.gradient, size
             size = _dots(xp, self.gradient, scaled)

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 from functools import cached_property
 
+from xpml import speed
 from xpml.backend import Array
 from xpml.data.blocks import Block, Largest
 from xpml.data.rows import Rows
@@ -16,8 +17,6 @@ from xpml.solvers.linear.check import USUAL_TOL, Measures
 from xpml.solvers.linear.hessian import Hessians
 from xpml.solvers.linear.sampling import Form, sample_size
 
-_FIRST_BUDGET = 40  # The passes over X that a Hessian may cost before the fit has proved hard.
-_DEAR = 7  # A Hessian that costs more passes than this is used sparingly.
 # A float32 fit that takes longer is probably lost in its rounding.
 _SINGLE_STEPS = {Form.JOINT: 60, Form.EACH: 60, Form.SHARED: 200}
 _EASY_STEPS = 9  # After these, samples are drawn with more care.
@@ -36,10 +35,8 @@ def price(rows: Rows, form: Form) -> float:
         return math.inf
     if stored > (2 << 30 if form is Form.SHARED or k == 1 else max(rows.nbytes // 32, 64 << 20)):
         return math.inf
-    one_pass = (
-        rows.n_rows * ((1 + rows.row_size) * (40 + 6 * k) * (1 if rows.is_dense else 3) + 800 * k)
-        + 1e7
-    )
+    per_row = (1 + rows.row_size) * (40 + 6 * k) * (1 if rows.is_dense else 3) + 800 * k
+    one_pass = rows.n_rows * per_row + 1e7
     return 1 + count * (sample_size(rows, form) * width**2 + 3 * width**3 + 3e6) / one_pass
 
 
@@ -111,14 +108,12 @@ class Curvature(Geometry):
         if self._still_holds(form, theta, is_open):
             return False
         self.form, self._measured = form, theta
-        careful = steps > _EASY_STEPS or self._prices.get(form, 0) > _DEAR
+        careful = steps > _EASY_STEPS or self._prices.get(form, 0) > speed.DEAR_HESSIAN_PASSES
         self._whitening = self._hessians.whitening(theta, form, is_open, careful)
         self.is_singular = self._hessians.is_singular
         self.look_back, self.refresh_every = self._trust(form)
         if self._nullity is not None:
-            is_lost = self.rows.dtype != self.xp.double and steps > _SINGLE_STEPS.get(
-                form, math.inf
-            )
+            is_lost = self.rows.uses_float32 and steps > _SINGLE_STEPS.get(form, math.inf)
             is_flat = self._hessians.n_flat > self._nullity if self._nullity else self.is_singular
             if is_flat or is_lost:
                 self.is_too_hard, self.limit = True, min(self.limit, steps)
@@ -127,12 +122,20 @@ class Curvature(Geometry):
     def _affordable_form(self) -> Form:
         """Rent, then buy: a dearer Hessian is taken once the steps so far have cost as much."""
         steps = self._monitor.n_iter
-        affordable = [form for form, cost in self._prices.items() if cost <= _FIRST_BUDGET + steps]
+        affordable = [
+            form
+            for form, cost in self._prices.items()
+            if cost <= speed.FIRST_HESSIAN_PASSES + steps
+        ]
         if not affordable:
             cheapest = min(self._prices, key=self._prices.__getitem__)
             is_owed = self._prices[cheapest] < math.inf and self._may_hide_a_plateau
             return cheapest if is_owed else Form.DIAGONAL
-        if steps == 0 and Form.SHARED in affordable and self._prices[affordable[0]] > _DEAR:
+        if (
+            steps == 0
+            and Form.SHARED in affordable
+            and self._prices[affordable[0]] > speed.DEAR_HESSIAN_PASSES
+        ):
             return Form.SHARED  # At the start all rows have the same curvature.
         return affordable[0]
 
@@ -147,8 +150,8 @@ class Curvature(Geometry):
             return tol > 0 and not self.objective.penalty
         if n > _MOST_PROBED_FEATURES or not rows.is_local:
             return False
-        few = rows.but(y=None, y_shift=None, n_classes=0, shift=None).sample(max(8 * n, 64))
-        found = moments(few.but(dtype=self.xp.double))
+        few = rows.features().but(shift=None).sample(max(8 * n, 64))
+        found = moments(few.in_float64())
         if not self.objective.intercept:
             uncentred = found.scatter + found.weight * found.mean[:, None] * found.mean
             found = replace(found, scatter=uncentred)
@@ -162,9 +165,15 @@ class Curvature(Geometry):
         if self.objective.loss.is_quadratic:
             return 0, math.inf
         is_exact, cost = form is self._forms()[0], self._prices[form]
-        if is_exact and cost < _DEAR / 2 and self.rows.nbytes <= self.xp.cache_bytes:
+        if (
+            is_exact
+            and cost < speed.DEAR_HESSIAN_PASSES / 2
+            and self.rows.nbytes <= self.xp.cache_bytes
+        ):
             return 0, 1
-        return 0 if is_exact else 3, max(3 + cost // _DEAR, 4, 0 if is_exact else ripe)
+        return 0 if is_exact else 3, max(
+            3 + cost // speed.DEAR_HESSIAN_PASSES, 4, 0 if is_exact else ripe
+        )
 
     def _still_holds(self, form: Form, theta: Array, is_open: list[bool]) -> bool:
         """Whether no logit has moved far since the last Hessian, which is cheaper to find out."""
@@ -180,9 +189,8 @@ class Curvature(Geometry):
         if not rows.is_local and reach > _SAME_CURVATURE * rows.n_features**0.5:
             return False
         moved = xp.cast(moved, rows.dtype)
-        farthest = rows.sum(
-            lambda block: Largest(xp.max(xp.abs(logits(xp, moved, block.X)))), scratch=2 * self._k
-        )
+        scratch = 2 * self._k
+        farthest = rows.sum(lambda b: Largest(xp.max(abs(logits(xp, moved, b.X)))), scratch=scratch)
         return bool(farthest.values < _SAME_CURVATURE)
 
     def solve(self, gradient: Array) -> Array:
@@ -194,9 +202,8 @@ class Curvature(Geometry):
             return super().proven_gaps(gradient, costs)
         xp, rows, squares = self.xp, self.rows, self._hessians.squares
         slopes = xp.reshape(gradient, (self._k, -1))[:, 1:] * rows.total_weight
-        rounding = (
-            30 * xp.eps(rows.dtype) * xp.sqrt(squares * max(sum(costs) * rows.total_weight, 0))
-        )
+        total = max(sum(costs) * rows.total_weight, 0)
+        rounding = 30 * xp.eps(rows.dtype) * xp.sqrt(squares * total)
         slopes = xp.maximum(xp.abs(slopes) - rounding, 0.0) * self._hessians.is_rough
         gaps = xp.floats(xp.vecdot(slopes, slopes) / (2 * self._hessians.least * rows.total_weight))
         return [sum(gaps)] if self._is_coupled else gaps
@@ -258,9 +265,8 @@ class Curvature(Geometry):
             moved = xp.abs(z[:, k:])
             along = xp.sum(c * moved * moved * (moved - 0.1), axis=0)
             if not l2:  # Nothing else would show that a group of rows is drifting away.
-                along = xp.maximum(along, 0) + xp.sum(
-                    xp.astype((moved > 0.5) & (c > 0), c.dtype), axis=0
-                )
+                is_drifting = xp.astype((moved > 0.5) & (c > 0), c.dtype)
+                along = xp.maximum(along, 0) + xp.sum(is_drifting, axis=0)
             by_column = xp.matmul((block.X * block.X).T, c * (xp.minimum(moved, 1.0) - 0.1))
             return xp.cast(xp.concat([along[None, :], by_column]), xp.double)
 

@@ -27,7 +27,7 @@ def from_summary(summary: Summary, objective: LinearObjective) -> tuple[Proposal
     rows, xp, n = objective.rows, objective.rows.xp, objective.rows.n_features
     found, root = solved(summary, objective, Cutoff.usual(objective.penalty.l2))
     is_near = root is None and not has_far_intercept(xp, found.x, summary.mean[n:])
-    if is_near and rows.dtype == xp.double:
+    if is_near and not rows.uses_float32:
         return found, Verdict(None, False)
     # A batch may show little of the targets' variance, but the part that X explains is known.
     if isinstance(summary, Moments):
@@ -55,7 +55,7 @@ def from_summary(summary: Summary, objective: LinearObjective) -> tuple[Proposal
 def _stand_in(summary: ScatterRoot, objective: LinearObjective) -> LinearObjective:
     """The objective on a square root, whose gradients for the slopes are those of its rows."""
     n = objective.rows.n_features
-    root = (summary if objective.intercept else summary.about_origin()).padded_root()
+    root = summary.for_model(objective.intercept).padded_root()
     share = root.shape[0] / summary.weight
     root = root * share**0.5
     rows = Rows(summary.xp, root[:, :n], summary.xp.double, objective.rows.names, y=root[:, n:])

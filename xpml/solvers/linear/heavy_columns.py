@@ -45,7 +45,7 @@ def heavy_columns(
     xp, n = rows.xp, rows.n_features
     if rows.rotation is not None:
         return None
-    plain = rows.but(y=None, y_shift=None, n_classes=0, shift=None, dtype=xp.double)
+    plain = rows.features().but(shift=None, dtype=xp.double)
     priority = xp.where(squares > HEAVY * usual_square(xp, squares), squares, 0.0)
     if with_filled:
         shares = plain.sum(lambda block: count_filled(xp, block.X), scratch=plain.row_size)
@@ -58,7 +58,8 @@ def heavy_columns(
     most = min(max(_MOST_VALUES // n, _MOST_HEAVY[0]), _MOST_HEAVY[1], heavy.shape[0])
     heaviest = xp.argsort(-xp.take(priority, heavy))[:most]
     choice = xp.astype(xp.arange(n)[:, None] == xp.take(heavy, heaviest), xp.double)
-    summary = scatter_root(summarise(plain.but(rotation=(0 * squares, choice))))
-    summary = summary if intercept else summary.about_origin()
+    summary = scatter_root(summarise(plain.but(rotation=(0 * squares, choice)))).for_model(
+        intercept
+    )
     root = by_qr(summary, l2, row_basis(summary, Cutoff.EXACT))[1]
     return Heavy(choice, xp.matmul(choice, root))

@@ -11,7 +11,7 @@ from xpml.optimize.coordinates import Coordinates, centred_and_scaled
 from xpml.solvers.linear.heavy_columns import Heavy, heavy_columns, usual_square
 from xpml.solvers.linear.sampling import Form, Sampler
 
-_TINY = 1e-305
+_TINY = 1e-305  # Just above where float64 underflows.
 _SHARP_DAMPING = 1e-6  # Of the first damping.
 _MOST_DAMPINGS = 10  # The last outweighs any row of a scaled matrix.
 _FLAT = 1e3  # A dependent column's pivot is the damping times about the number that it depends on.
@@ -31,7 +31,7 @@ class Hessians:
     def __init__(self, objective: LinearObjective) -> None:
         rows, xp = objective.rows, objective.rows.xp
         self.objective, self.rows, self.xp = objective, rows, xp
-        self.sampler = Sampler(objective)
+        self.sampler, self._l2 = Sampler(objective), objective.penalty.l2
         # Directions flatter than this, on scaled columns, drown in the gradient's rounding.
         self._damping = 1e-7 if rows.dtype == xp.float32 else 1e-12
         self._penalty = xp.full(1 + rows.n_features, objective.penalty.l2, dtype=xp.double)
@@ -73,9 +73,8 @@ class Hessians:
                 wanted = [xp.reshape(exact.T, (-1,))]
             if form is Form.SHARED:
                 wanted = [xp.mean(exact, axis=1)]
-                relative = (
-                    xp.minimum(wanted[0][0] / xp.maximum(exact[0, :], _TINY), 1e6)[:, None] ** 0.5
-                )
+                ratios = wanted[0][0] / xp.maximum(exact[0, :], _TINY)
+                relative = xp.minimum(ratios, 1e6)[:, None] ** 0.5
             hessians = list(map(self._patched, hessians, wanted))
         diagonals = xp.stack([xp.linalg.diagonal(hessian) for hessian in hessians])
         self._note(xp.reshape(diagonals, (-1, self._penalty.shape[0]))[:, 1:])
@@ -115,9 +114,8 @@ class Hessians:
         hessian = self.sampler.whitened_gram(theta, form, output, by_class)
         hessian = hessian + xp.matmul(penalised, penalised.T)
         if form is Form.JOINT:  # The same stiffening as in `joint_hessian`.
-            shared = xp.sum(by_class, axis=1) * xp.sqrt(
-                xp.min(xp.reshape(diagonal, (-1, size)), axis=0)
-            )
+            least = xp.min(xp.reshape(diagonal, (-1, size)), axis=0)
+            shared = xp.sum(by_class, axis=1) * xp.sqrt(least)
             hessian = hessian + xp.matmul(shared, shared.T)
         # Some damping stays, or steps along a tail that λ barely holds would outgrow any float.
         floor = _SHARP_DAMPING * self.rows.total_weight * xp.eye(root.shape[0], dtype=xp.double)
@@ -126,7 +124,7 @@ class Hessians:
 
     def _note(self, squares: Array) -> None:
         self.squares = self.xp.max(squares, axis=0)
-        self.least = least_curvature(self.xp, self.squares, self.objective.penalty.l2)
+        self.least = least_curvature(self.xp, self.squares, self._l2)
 
     def _patched(self, hessian: Array, diagonal: Array) -> Array:
         """Restore the curvature of any column that the sample has largely missed."""
@@ -155,9 +153,8 @@ class Hessians:
         else:
             raise ArithmeticError("The Hessian has no Cholesky factor, however it is damped.")
         root = xp.invert_triangle(triangle)
-        inflation = (
-            float(xp.max(xp.sum(root * root, axis=0))) if damping == self._damping else math.inf
-        )
+        is_first_try = damping == self._damping
+        inflation = float(xp.max(xp.sum(root * root, axis=0))) if is_first_try else math.inf
         n_flat = 0
         if inflation > 0.01 / damping:
             is_flat = xp.linalg.diagonal(triangle) ** 2 < _FLAT * damping
@@ -172,11 +169,11 @@ class Hessians:
         mean = first / total * float(self.objective.intercept)
         squares = xp.maximum(second - first * mean, 100 * self._damping * second)
         if not self._has_looked_for_heavy:
-            self._has_looked_for_heavy, l2 = True, self.objective.penalty.l2
+            self._has_looked_for_heavy, l2 = True, self._l2
             is_unbounded = not l2 and rows.n_features > rows.square_limit
             largest = xp.max(squares, axis=0)
             self._heavy = heavy_columns(rows, largest, l2, self.objective.intercept, is_unbounded)
-        self._note(squares := squares + self.objective.penalty.l2)
+        self._note(squares := squares + self._l2)
         unscale = xp.where(squares > _TINY, xp.sqrt(rows.total_weight / squares), 0.0)
         level = xp.sqrt(rows.total_weight / total) * float(self.objective.intercept)
         if self._heavy is None:
@@ -189,7 +186,7 @@ class Hessians:
         self, plain: Coordinates, heavy: Heavy, theta: Array, mean: Array
     ) -> Coordinates:
         """The heavy columns' places go to their whitened directions, scaled for each output."""
-        xp, rows, (choice, root) = self.xp, self.rows.but(dtype=self.xp.double), heavy
+        xp, rows, (choice, root) = self.xp, self.rows.in_float64(), heavy
         theta, self.sampler.dtype = xp.cast(theta, xp.double), xp.double
         scratch = SCRATCH_PER_LOGIT * theta.shape[1] + 2 * root.shape[1]
 
@@ -199,9 +196,7 @@ class Hessians:
             return xp.matmul(Z.T, Z * c[:, None])
 
         # They are whitened over all rows, but only those with curvature count.
-        weighted = rows.sum(gram, scratch=scratch) + self.objective.penalty.l2 * xp.matmul(
-            root.T, root
-        )
+        weighted = rows.sum(gram, scratch=scratch) + self._l2 * xp.matmul(root.T, root)
         root = xp.matmul(root, self._invert(weighted).root.T)
         centres = xp.matmul(mean, root)
 
@@ -213,17 +208,16 @@ class Hessians:
         total, first, second = rows.sum(sums, scratch=scratch)
         gaps = centres - centres[0, :]
         squares = xp.maximum(second - gaps * (2 * first - total * gaps), 1e-12 * second)
-        squares = squares + self.objective.penalty.l2 * xp.sum(root * root, axis=0)
+        squares = squares + self._l2 * xp.sum(root * root, axis=0)
         unscale = xp.sqrt(rows.total_weight / xp.maximum(squares, _TINY))
         # Float32 gradients cannot resolve the differences between such columns.
-        self.is_singular = self.rows.dtype != xp.double
+        self.is_singular = self.rows.uses_float32
         places = choice[:, : root.shape[1]]
 
         def turned(rows: Array, source: Array, target: Array) -> Array:
             slopes = rows[:, 1:]
-            slopes = slopes * self.is_rough + xp.matmul(
-                xp.matmul(slopes, source) * unscale, target.T
-            )
+            whitened = xp.matmul(xp.matmul(slopes, source) * unscale, target.T)
+            slopes = slopes * self.is_rough + whitened
             return xp.concat([rows[:, :1], slopes], axis=1)
 
         return Coordinates(

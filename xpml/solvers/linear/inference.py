@@ -19,11 +19,10 @@ from xpml.objectives.centring import through
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
 from xpml.objectives.penalties import Penalty
 
-_MOST_FEATURES = 10_000
+_MOST_FEATURES = 10_000  # A stated limit: each n × n matrix takes 800 MB.
 # In units of the rounding of one prediction: the residuals that an exact fit leaves, and how far
 # from its optimum a solver may leave it.
-_EXACT_RESIDUAL = 2
-_EXACT_DISTANCE = 1000
+_EXACT_RESIDUAL, _EXACT_DISTANCE = 2, 1000
 
 
 class Inference(NamedTuple):
@@ -71,9 +70,8 @@ def infer(
     if not (is_linear or l2):
         _require_overlap(rows, xp.matmul(B, xp.matmul(B.T, gradient)))
     if robust:
-        variance = _sandwich(objective, theta, B, class_factors) * (
-            m / freedom if is_linear else 1.0
-        )
+        inflation = m / freedom if is_linear else 1.0
+        variance = _sandwich(objective, theta, B, class_factors) * inflation
     else:
         variance = noise * xp.sum(B * B, axis=1)
     likelihood = -loss
@@ -90,13 +88,13 @@ def infer(
 
 def _curved(objective: LinearObjective, theta: Array) -> Rows:
     """The features, with each row weighted as in the Hessian."""
-    rows, xp, loss = objective.rows.but(y=None), objective.rows.xp, objective.loss
+    rows, xp, loss = objective.rows.features(), objective.rows.xp, objective.loss
     if loss.is_quadratic:
         return rows
 
     def weight(block: Block) -> Array:
-        curvature = xp.maximum(loss.curvature(xp, logits(xp, theta, block.X))[:, 0], 1e-100)
-        return curvature if block.weight is None else curvature * block.weight
+        curvature = xp.maximum(loss.curvature(xp, logits(xp, theta, block.X)), 1e-100)
+        return block.weighted(curvature)[:, 0]
 
     return rows.but(weight=rows.map(weight, scratch=SCRATCH_PER_LOGIT))
 
@@ -114,9 +112,7 @@ def _inverse_root(objective: LinearObjective, rows: Rows) -> _Root:
         scale, system = correlations(xp, summary.scatter + l2 * xp.eye(n, dtype=xp.double))
         slopes = xp.invert_triangle(xp.linalg.cholesky(system)).T / scale[:, None]
     else:
-        summary = (
-            scatter_root(summary) if objective.intercept else scatter_root(summary).about_origin()
-        )
+        summary = scatter_root(summary).for_model(objective.intercept)
         found = spectrum(summary.penalised(l2) if l2 else summary, l2 > 0)
         slopes, is_identified = found.basis / found.sizes, _identified(xp, found, summary.mean)
     # About the mean, the intercept is independent of the slopes.
@@ -139,9 +135,8 @@ def _identified(xp: Namespace, found: Spectrum, mean: Array) -> Array:
 def _sandwich(objective: LinearObjective, theta: Array, B: Array, factors: list[float]) -> Array:
     """The diagonal of H⁻¹ (Σ w r² xxᵀ) H⁻¹, with the middle summed in whitened coordinates."""
     rows, xp = objective.rows, objective.rows.xp
-    middle = rows.sum(
-        partial(_score_products, objective, theta, B, factors), scratch=2 * B.shape[1], at_least=256
-    )
+    products = partial(_score_products, objective, theta, B, factors)
+    middle = rows.sum(products, scratch=2 * B.shape[1], at_least=256)
     return xp.maximum(xp.sum(xp.matmul(B, middle) * B, axis=1), 0.0)
 
 

@@ -8,7 +8,7 @@ the user's units is returned.
 from collections.abc import Iterator
 from dataclasses import replace
 
-from xpml import thresholds
+from xpml import speed
 from xpml.backend import Array, Namespace, elementwise, namespace_of
 from xpml.linalg.moments import (
     DOUBLE_CONDITION,
@@ -38,7 +38,7 @@ def proposals(task: Task) -> Iterator[Proposal]:
     """First in the user's float, and then in float64 with each way of judging the rank."""
     objective, rows, monitor = task.objective, task.objective.rows, task.monitor
     for i, cutoff in enumerate(ways := cutoffs(objective)):
-        if i == 1 and rows.dtype != rows.xp.double and ways[0] is Cutoff.EXACT:
+        if i == 1 and rows.uses_float32 and ways[0] is Cutoff.EXACT:
             yield _direct(objective.in_float64(), ways[0])
         found = _direct(objective.in_float64() if i else objective, cutoff)
         if monitor.n_iter:  # It finishes an iterative fit, on columns too many to keep squared.
@@ -49,8 +49,8 @@ def proposals(task: Task) -> Iterator[Proposal]:
 
 def _direct(objective: LinearObjective, cutoff: Cutoff) -> Proposal:
     rows, xp = objective.rows, objective.rows.xp
-    is_large = rows.nbytes > thresholds.FREE_REFINEMENT_BYTES
-    goal = 2e-5 if rows.dtype != xp.double else 1e-13 if is_large else 2e-14  # A relative error.
+    is_large = rows.nbytes > speed.FREE_REFINEMENT_BYTES
+    goal = 2e-5 if rows.uses_float32 else 1e-13 if is_large else 2e-14  # A relative error.
     first = None if rows.is_wide else moments(rows)
     if first and first.is_conditioned(min(goal / first.eps, DOUBLE_CONDITION)):
         found = solved(first, objective, cutoff)[0]
@@ -64,7 +64,7 @@ def _direct(objective: LinearObjective, cutoff: Cutoff) -> Proposal:
 def solved(summary: Summary, objective: LinearObjective, cutoff: Cutoff) -> tuple[Proposal, Array]:
     """θ from a summary; and after QR, the B for which BBᵀ is the pseudo-inverse of scatter + λI."""
     xp, n, l2 = namespace_of(summary.mean), summary.rounding.shape[0], objective.penalty.l2
-    used = summary if objective.intercept else scatter_root(summary).about_origin()
+    used = summary if objective.intercept else scatter_root(summary).for_model(False)
     if isinstance(used, ScatterRoot) and used.root.shape[0] == n:
         squared = used.squared()
         used = squared if squared.is_conditioned(STREAM_CONDITION) else used
@@ -118,7 +118,7 @@ def _refined(
     def inverse(values: Array) -> Array:
         if B is not None:
             return xp.matmul(B, xp.matmul(B.T, values))
-        about = summary if objective.intercept else scatter_root(summary).about_origin()
+        about = summary if objective.intercept else scatter_root(summary).for_model(False)
         squared = about if isinstance(about, Moments) else about.squared()
         return _by_normal_equations(xp, squared, objective.penalty.l2, values)
 
@@ -128,6 +128,5 @@ def _refined(
         step = inverse(slopes_gradient(gradient, mean)) * summary.weight
         theta = theta - through(xp, mean, gradient[:1, :], step)
     theta = uncentred(xp, theta, origin, level)
-    return (
-        replace(found, x=theta, route=f"{found.route}, refined") if xp.all_finite(theta) else found
-    )
+    refined = replace(found, x=theta, route=f"{found.route}, refined")
+    return refined if xp.all_finite(theta) else found

@@ -6,7 +6,7 @@ It handles the ordinary case only. At any sign of trouble it hands θ on to the 
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from xpml import thresholds
+from xpml import speed
 from xpml.backend import Array, Namespace
 from xpml.data.blocks import Block
 from xpml.objectives.centring import centred, uncentred
@@ -17,9 +17,9 @@ from xpml.solvers.linear.hessian import joint_hessian
 from xpml.solvers.linear.sampling import by_class
 from xpml.solvers.linear.task import Task
 
-_MOST_INFLATION = 1e8
-_MOST_HALVINGS = 8
-_MOST_STEPS = 25
+_MOST_INFLATION = 1e8  # A step keeps half of float64's digits.
+_MOST_HALVINGS = 8  # A step that needs more is far from any parabola.
+_MOST_STEPS = 25  # Ordinary fits take five to fifteen.
 _MOST_UNPENALISED_STEPS = 10  # Longer, and the classes are probably separable.
 _LOCAL_LOGITS = 0.1  # A step that moves no logit further than this leaves the Hessian as it is.
 
@@ -28,13 +28,10 @@ def is_small(objective: LinearObjective) -> bool:
     """Whether the objective is one problem, whose exact Hessian costs next to nothing."""
     rows, loss = objective.rows, objective.loss
     m, width = rows.n_rows, (1 + rows.n_features) * rows.n_outputs
-    return (
-        (rows.n_outputs == 1 or loss.couples_outputs)
-        and rows.is_dense
-        and rows.is_local
-        and m * width <= thresholds.NEWTON_VALUES * rows.xp.work_per_call
-        and (m + width) * width**2 <= thresholds.NEWTON_FLOPS * rows.xp.work_per_call
-    )
+    is_one_problem, scale = rows.n_outputs == 1 or loss.couples_outputs, rows.xp.work_per_call
+    is_cheap = (m + width) * width**2 <= speed.NEWTON_FLOPS * scale
+    fits = rows.is_dense and rows.is_local and m * width <= speed.NEWTON_VALUES * scale
+    return is_one_problem and is_cheap and fits
 
 
 def proposals(task: Task) -> Iterator[Proposal]:
@@ -43,11 +40,12 @@ def proposals(task: Task) -> Iterator[Proposal]:
     problem, first_step, is_last = _Problem(objective), monitor.n_iter, False
     m, tol = objective.rows.total_weight, max(monitor.tol, 4 * xp.eps(xp.double))
     limit = first_step + (_MOST_STEPS if objective.penalty else _MOST_UNPENALISED_STEPS)
+    centre = problem.centre
 
     def describe(theta: Array) -> Array:
-        return task.describe(uncentred(xp, theta, problem.centre))
+        return task.describe(uncentred(xp, theta, centre))
 
-    here = problem.at(centred(xp, task.start(), problem.centre))
+    here = problem.at(centred(xp, task.start(), centre))
     cost = float(here.costs[0])
     while not is_last and monitor.allows_step(limit):
         hessian = problem.hessian(here.z)
@@ -55,9 +53,8 @@ def proposals(task: Task) -> Iterator[Proposal]:
             break
         there = problem.at(here.theta - step)
         slope, lower = xp.scalars(xp.sum(here.gradient * step), there.costs[0])
-        is_near = slope / 2 <= allowed_gap(tol, cost) and bool(
-            xp.max(xp.abs(there.z - here.z)) < _LOCAL_LOGITS
-        )
+        is_near = slope / 2 <= allowed_gap(tol, cost)
+        is_near = is_near and bool(xp.max(xp.abs(there.z - here.z)) < _LOCAL_LOGITS)
         is_doubted = is_near or not (objective.penalty or monitor.n_iter > first_step)
         if not slope >= 0 or (is_doubted and not _is_regular(xp, hessian)):
             break
@@ -73,13 +70,9 @@ def proposals(task: Task) -> Iterator[Proposal]:
     measured = None
     if is_last:
         monitor.run_out(cost / m, here.theta, describe)
-        measured = Measures(
-            here.costs / m, here.gradient, problem.centre, problem.diagonal(hessian)
-        )
+        measured = Measures(here.costs / m, here.gradient, centre, problem.diagonal(hessian))
     if monitor.n_iter > first_step:
-        yield Proposal(
-            uncentred(xp, here.theta, problem.centre), monitor.stop(is_last), "Newton", measured
-        )
+        yield Proposal(uncentred(xp, here.theta, centre), monitor.stop(is_last), "Newton", measured)
 
 
 def _is_regular(xp: Namespace, hessian: Array) -> bool:
@@ -101,14 +94,12 @@ class _Problem:
     """The objective on a centred float64 copy of X; its Hessian on [1, X], scaled too."""
 
     def __init__(self, objective: LinearObjective) -> None:
-        rows, xp, l2 = objective.rows, objective.rows.xp, objective.penalty.l2
-        rows = rows if rows.dtype == xp.double else rows.but(dtype=xp.double)
+        rows, xp, l2 = objective.rows.in_float64(), objective.rows.xp, objective.penalty.l2
         block, constant = rows.block(0, rows.n_rows), float(objective.intercept)
         # One wild value would move a mean so far that the others lost their digits.
         few = xp.sort(block.X[:: max(rows.n_rows // 15, 1), :], axis=0, stable=False)
         self.xp, self.objective, self.centre = xp, objective, few[few.shape[0] // 2, :] * constant
         self._block = Block(X := block.X - self.centre, *block[1:])
-        self._weight = None if block.weight is None else block.weight[:, None]
         ones = xp.full((rows.n_rows, 1), constant, dtype=xp.double)
         squares = xp.concat([ones[0, :] + (1 - constant), xp.sum(X * X, axis=0) + l2])
         rows.require_finite(squares)
@@ -122,17 +113,14 @@ class _Problem:
         terms = block_terms(xp, objective.loss, z, self._block)
         return _Point(theta, z, *objective.penalised(theta, *terms))
 
-    def _weighted(self, values: Array) -> Array:
-        return values if self._weight is None else values * self._weight
-
     def hessian(self, z: Array) -> Array:
         """m times the Hessian; for softmax, one output after another."""
         xp, A = self.xp, self._A
         if z.shape[1] == 1:
-            curvature = self._weighted(self.objective.loss.curvature(xp, z))
+            curvature = self._block.weighted(self.objective.loss.curvature(xp, z))
             return xp.matmul(A.T, A * curvature) + self._stiffness
         spread = by_class(xp, A, z)
-        return joint_hessian(xp, xp.matmul(spread.T, self._weighted(spread)), self._penalty)
+        return joint_hessian(xp, xp.matmul(spread.T, self._block.weighted(spread)), self._penalty)
 
     def diagonal(self, hessian: Array) -> Array:
         """In the user's units and θ's shape."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from xpml import thresholds
+from xpml import speed
 from xpml.backend import Array
 from xpml.linalg.columns import require_tame
 from xpml.linalg.square_roots import is_worth_keeping, summarise
@@ -73,9 +73,9 @@ def _shapes(objective: LinearObjective) -> tuple[str, ...]:
     rows = objective.rows
     m, n = rows.n_rows, rows.n_features
     if n > rows.square_limit:
-        return ("broad", "very broad") if n > thresholds.MOST_FEATURES_SQUARED else ("broad",)
+        return ("broad", "very broad") if n > speed.VERY_BROAD_FEATURES else ("broad",)
     if rows.is_wide and n > m:
-        is_large = m > thresholds.QUICK_ROW_SPACE_ROWS and objective.penalty
+        is_large = m > speed.LARGE_WIDE_ROWS and objective.penalty
         return ("wide", "large wide") if is_large else ("wide",)
     return ("small",) if not objective.loss.is_quadratic and newton.is_small(objective) else ()
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 
 from xpml.backend import Array
-from xpml.data.arrays import is_single
+from xpml.data.arrays import is_float32
 from xpml.data.blocks import Block
 from xpml.data.rows import Rows
 from xpml.exceptions import TooLargeError
@@ -86,7 +86,7 @@ def _run_warily(task: Task, steps: float) -> Proposal:
     try:
         return _run(task, task.start(), steps, nullity=0)
     except TooLargeError:
-        if task.objective.rows.dtype == task.objective.rows.xp.double:
+        if not task.objective.rows.uses_float32:
             raise
         return Proposal(task.start(), Stop.STALLED, task.descent.name)
 
@@ -107,7 +107,7 @@ def _shortest(
     nullity = int(xp.count_nonzero(summary.diagonal().squares)) - basis.shape[1]
     found = _run(task, task.start(), steps, nullity, tol)
     theta, stop = found.x, found.stop
-    if stop is Stop.NO_OPTIMUM and nullity and is_single(task.objective.rows.X):
+    if stop is Stop.NO_OPTIMUM and nullity and is_float32(task.objective.rows.X):
         stop = Stop.STALLED  # It may have separated the classes by their rounding.
     if basis.shape[1] == basis.shape[0]:
         return Proposal(theta, stop, f"{found.route}, in float64")
@@ -130,7 +130,7 @@ def _run(
     origin = centre = xp.zeros(rows.n_features, dtype=xp.double)
     level = None
     if objective.intercept:
-        is_dear = rows.dtype == xp.double and rows.nbytes > xp.cache_bytes
+        is_dear = not rows.uses_float32 and rows.nbytes > xp.cache_bytes
         seen = quantiles(rows)
         shift, centre = seen.offset(xp, 300.0 if is_dear else 4.0), seen.median
         if not objective.loss.has_classes:
@@ -153,9 +153,8 @@ def _run(
             end = started_search(curvature, x, descent).run(monitor, describe)
     x, stop = end.x, end.stop
     is_spent = rows.rotation is not None and monitor.n_iter >= curvature.limit
-    is_suspect = (
-        (stop is Stop.SETTLED or is_spent) and curvature.is_singular and not objective.penalty
-    )
+    has_ended = stop is Stop.SETTLED or is_spent
+    is_suspect = has_ended and curvature.is_singular and not objective.penalty
     if curvature.is_too_hard:
         stop = monitor.stop()  # A singular Hessian forecasts nothing.
     elif curvature.is_unbounded or (is_suspect and _is_held_by_nothing(objective, original(x))):
@@ -168,8 +167,7 @@ def _run(
 
 def feature_summary(rows: Rows, intercept: bool) -> ScatterRoot:
     """The features alone, centred if the model has an intercept."""
-    summary = scatter_root(summarise(rows.but(y=None, n_classes=0, y_shift=None)))
-    return summary if intercept else summary.about_origin()
+    return scatter_root(summarise(rows.features())).for_model(intercept)
 
 
 def _is_even(summary: ScatterRoot, rank: int) -> bool:
@@ -181,12 +179,12 @@ def _is_even(summary: ScatterRoot, rank: int) -> bool:
 
 def _is_held_by_nothing(objective: LinearObjective, theta: Array) -> bool:
     """Whether some direction of θ affects only rows that are already classified with certainty."""
-    rows, xp = objective.rows.but(dtype=objective.rows.xp.double), objective.rows.xp
+    rows, xp = objective.rows.in_float64(), objective.rows.xp
     loss, full = objective.loss, None
 
     def doubt(j: int, block: Block) -> Array:
-        in_doubt = xp.astype(loss.curvature(xp, logits(xp, theta, block.X))[:, j] > 1e-8, xp.double)
-        return in_doubt if block.weight is None else in_doubt * block.weight
+        in_doubt = loss.curvature(xp, logits(xp, theta, block.X)) > 1e-8
+        return block.weighted(xp.astype(in_doubt, xp.double))[:, j]
 
     def rank(rows: Rows) -> int:
         return rank_of(feature_summary(rows, objective.intercept), Cutoff.ROUNDED)

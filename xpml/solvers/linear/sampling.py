@@ -9,6 +9,7 @@ from enum import Enum
 from functools import partial
 from typing import Any
 
+from xpml import speed
 from xpml.backend import Array, Namespace, elementwise
 from xpml.backend.matrices import gram, weighted_design, written_out
 from xpml.backend.random import row_draws
@@ -17,9 +18,7 @@ from xpml.data.rows import Rows
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
 from xpml.objectives.losses import softmax
 
-_EXACT_FLOPS = 3e7  # Below this, drawing a sample costs more than it saves.
-_PROBE_ROWS = 2048
-_AFFORDABLE = 180
+_PROBE_ROWS = 2048  # They show any column that is filled in 0.2% of the rows.
 
 
 class Form(Enum):
@@ -38,7 +37,7 @@ def sample_size(rows: Rows, form: Form) -> int:
         return rows.n_rows
     size = max(10_000, min(200 * n, 20_000), 30 * n)
     if rows.n_outputs == 1:  # A product that costs more than a few passes saves fewer than that.
-        size = min(size, max(_AFFORDABLE * rows.n_rows // n, 5 * n))
+        size = min(size, max(speed.HESSIAN_SAMPLE_COLUMNS * rows.n_rows // n, 5 * n))
     return min(rows.n_rows, size)
 
 
@@ -72,8 +71,7 @@ class Sampler:
 
     def curvature(self, z: Array, block: Block) -> Array:
         """Each row's weight times the curvature of its loss."""
-        curvature = self.objective.loss.curvature(self.xp, z)
-        return curvature if block.weight is None else curvature * block.weight[:, None]
+        return block.weighted(self.objective.loss.curvature(self.xp, z))
 
     def column_sums(self, theta: Array, power: int, block: Block) -> Array:
         """Σ w c x^power for each column of [1, X] and each output."""
@@ -112,7 +110,10 @@ class Sampler:
         rows, xp, k = self.rows, self.xp, theta.shape[1]
         width = (1 + rows.n_features) * (k if form is Form.JOINT else 1)
         # With few rows for each unknown, every row matters, and the inverse is the larger cost.
-        is_cheap = rows.n_rows * width**2 * len(outputs) < _EXACT_FLOPS or rows.n_rows < 2 * width
+        is_cheap = (
+            rows.n_rows * width**2 * len(outputs) < speed.EXACT_HESSIAN_FLOPS
+            or rows.n_rows < 2 * width
+        )
         is_cheap = is_cheap or rows.rotation is not None
         if is_cheap and form is not Form.SHARED:
             every_row = partial(self._every_row, theta, form, outputs)
@@ -175,16 +176,13 @@ class Sampler:
     def _probed(self, theta: Array, block: Block) -> Array:
         """A block's weight, above its part of the diagonal; as one entry of a stack."""
         xp, sums = self.xp, self.column_sums(theta, 2, block)
-        weight = (
-            block.X.shape[0] if block.weight is None else xp.cast(xp.sum(block.weight), xp.double)
-        )
+        weight = xp.cast(xp.sum(block.shares(xp)), xp.double)
         return xp.concat([xp.zeros_like(sums[:1, :]) + weight, sums])[None, ...]
 
     def _every_row(self, theta: Array, form: Form, outputs: list[int], block: Block) -> Any:
         z = logits(self.xp, theta, block.X)
         if form is Form.JOINT:
-            weight = self.xp.ones_like(z[:, 0]) if block.weight is None else block.weight
-            factors = [self._factor(block.X, weight, z)]
+            factors = [self._factor(block.X, block.shares(self.xp)[:, 0], z)]
         else:
             curvature = self.curvature(z, block)
             factors = [self._factor(block.X, curvature[:, j]) for j in outputs]

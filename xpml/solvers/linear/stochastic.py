@@ -29,14 +29,10 @@ def linear_epochs(
     """Mini-batch training of θ, as a network without hidden layers."""
     rows, xp = objective.rows, objective.rows.xp
     network = Network((rows.n_features, rows.n_outputs), objective.loss)
-    epochs = Epochs(
-        NetworkObjective(rows, network, network.penalties(xp, objective.penalty.l2)),
-        xp.reshape(theta, (-1,)),
-        descent,
-        generator(descent.random_state, stream),
-        largest_batch=256 if descent.rate else min(max(rows.n_rows // 500, 1024), 16384),
-        known_weight=known_weight,
-    )
+    as_network = NetworkObjective(rows, network, network.penalties(xp, objective.penalty.l2))
+    batch = 256 if descent.rate else min(max(rows.n_rows // 500, 1024), 16384)
+    rng = generator(descent.random_state, stream)
+    epochs = Epochs(as_network, xp.reshape(theta, (-1,)), descent, rng, batch, 0.0, known_weight)
     usual_momentum = 0.9 if descent.solver == "adam" else 0.0
     momentum = usual_momentum if descent.momentum is None else descent.momentum
     epochs.updater = Updater.fresh(xp, descent.solver, momentum, epochs.x)

@@ -48,9 +48,8 @@ def _coordinates(
         # `fit` measures no column, and its rows may spread far wider: a time does, as 1 / seen.
         is_guide = seen > 0.5 or features.count >= IMPLIED_ROWS
         unscale = xp.minimum(unscale, xp.minimum(slopes, unsize) + is_guide * seen**2 * unscale)
-    stiffness = (
-        4 * objective.penalty.l2 / stream.weight
-    )  # Beside the loss, which curves by at most 1 / 4.
+    # Beside the loss, which curves by at most 1 / 4.
+    stiffness = 4 * objective.penalty.l2 / stream.weight
     unscale = unscale / xp.sqrt(1 + stiffness * unscale**2)
     return centred_and_scaled(xp, mean, unscale, float(objective.intercept))
 

@@ -6,7 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from xpml.backend import Array, move
-from xpml.data.arrays import is_single
+from xpml.data.arrays import is_float32
 from xpml.data.rows import Rows
 from xpml.linalg.moments import Cutoff
 from xpml.linalg.row_space import GramSpace, row_space
@@ -47,15 +47,13 @@ class Rotation(NamedTuple):
         X = xp.where(root > 0, space.image() / root, 0.0) if space.rank else 0 * root
         origin = xp.zeros(wide.rows.n_features, dtype=xp.double)
         if wide.is_centred:  # One of the rows serves as well as their mean, and takes no pass.
-            X, origin = (
-                X - X[wide.anchor, :],
-                xp.cast(move(wide.rows.X[wide.anchor, :], xp), xp.double),
-            )
+            origin = xp.cast(move(wide.rows.X[wide.anchor, :], xp), xp.double)
+            X = X - X[wide.anchor, :]
         rows = wide.rows.but(X=X, dtype=xp.double, names=None)
         if not space.rank:
             nothing = xp.zeros((wide.rows.n_features, 0))
             return cls.to_basis(wide.rows, space.name, origin, nothing)._replace(rows=rows)
-        is_proven = isinstance(space, GramSpace) and wide.rows.dtype == xp.double
+        is_proven = isinstance(space, GramSpace) and not wide.rows.uses_float32
         return cls(rows, space.name, origin, space.lift, space.project, is_proven)
 
     def lift(self, theta: Array) -> Array:
@@ -93,10 +91,8 @@ class Task:
             describe=lambda theta: self.describe(rotation.lift(theta)),
         )
         for found in route(inner):
-            name, proof = (
-                f"{rotation.name}, {found.route}",
-                found.proof if rotation.is_proven else None,
-            )
+            name = f"{rotation.name}, {found.route}"
+            proof = found.proof if rotation.is_proven else None
             yield Proposal(rotation.lift(found.x), found.stop, name, proof=proof, rank=found.rank)
 
 
@@ -106,5 +102,5 @@ def cutoffs(objective: LinearObjective) -> list[Cutoff]:
     Leaving out float32's rounding lets a and a + 7 share their weight, but can cost the fit a
     small, exact column. Keeping all that float64 resolves can need coefficients that cancel.
     """
-    is_rounded = is_single(objective.rows.X) and not objective.penalty
+    is_rounded = is_float32(objective.rows.X) and not objective.penalty
     return [Cutoff.ROUNDED] * is_rounded + [Cutoff.EXACT, Cutoff.COARSE]

@@ -22,19 +22,16 @@ def proposals(task: Task) -> Iterator[Proposal]:
     if descent.is_stochastic:
         end = _in_batches(task, curvature, theta, reference)
     else:
-        end = gradient_descent(
-            xp, curvature.evaluate, x, curvature, descent, monitor, describe, reference
-        )
+        fun = curvature.evaluate
+        end = gradient_descent(xp, fun, x, curvature, descent, monitor, describe, reference)
     measured = curvature.measured_at(end.x, xp.zeros_like(theta[1:, 0]))
     yield Proposal(curvature.theta(end.x), end.stop, f"{end.route}, given rate", measured)
 
 
 def _in_batches(task: Task, curvature: Curvature, theta: Array, reference: float) -> Result:
     xp, descent, monitor = curvature.xp, task.descent, task.monitor
-    epochs, guard = (
-        linear_epochs(task.objective, theta, descent),
-        DivergenceGuard(descent.rate, reference),
-    )
+    epochs = linear_epochs(task.objective, theta, descent)
+    guard = DivergenceGuard(descent.rate, reference)
     test, is_settled = FixedRateTest(xp, curvature, monitor, guard), False
     rates = xp.full(epochs.n_steps, descent.rate, dtype=xp.double)
     while monitor.allows_step() and not is_settled:

@@ -10,7 +10,7 @@ from dataclasses import replace
 from xpml.backend import Array
 from xpml.data.blocks import Block
 from xpml.linalg.moments import centred_targets
-from xpml.objectives.networks import logit_formula, row_shares
+from xpml.objectives.networks import logit_formula
 from xpml.optimize.descent import Descent
 from xpml.optimize.monitor import Monitor
 from xpml.optimize.result import Result, Stop
@@ -53,8 +53,8 @@ def checked_layers(
     slack = _EPOCH_SLACK if descent.is_stochastic else _EXACT_SLACK
     allowed = slack * claimed + _NEGLIGIBLE * constant
     layers, loss, cost = _measured(problem, result.x)
-    if cost > allowed and problem.rows.dtype != (double := problem.rows.xp.double):
-        problem = replace(problem, rows=problem.rows.but(dtype=double))
+    if cost > allowed and problem.rows.uses_float32:
+        problem = replace(problem, rows=problem.rows.in_float64())
         layers, loss, cost = _measured(problem, result.x)
 
     objection, is_validated = None, monitor.is_over is not None
@@ -86,7 +86,7 @@ def _measured(problem: NetworkProblem, x: Array) -> tuple[list[Array], float, fl
 
     def total(block: Block) -> Array:
         z = xp.cast((xp.cast(logits(block.X), xp.double) - units.level) * unspread, rows.dtype)
-        return network.total_loss(xp, z, block.y, row_shares(xp, block))
+        return network.total_loss(xp, z, block.y, block.shares(xp))
 
     loss = float(rows.sum(total, scratch=network.scratch, at_least=256)) / rows.total_weight
     return layers, loss, loss + objective.penalty(x)

@@ -16,7 +16,7 @@ def split(rows: Rows, fraction: float, by_class: bool, rng: Any) -> tuple[Rows, 
     groups = xp.zeros(rows.n_rows, dtype=xp.int32)
     if by_class:
         groups = xp.astype(xp.reshape(rows.y, (-1,)), xp.int32)
-    weight = xp.ones(rows.n_rows, dtype=xp.double) if rows.weight is None else rows.weight
+    weight = rows.weights()
     numbers = held_out(rng, move(xp.where(weight > 0, groups, -1), HOST), fraction)
     if not len(numbers):
         raise ValueError(

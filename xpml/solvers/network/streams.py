@@ -30,9 +30,8 @@ def warm_start(problem: NetworkProblem, layers: list[Array], rng: Any) -> Array:
     scales, plain = problem.scales, problem.units.unfolded(problem.rows.xp, layers)
     if scales.within(plain) is scales:
         return problem.flat(scales.free(plain))
-    return problem.flat(
-        scales.mimicking(plain, problem.units.deviation * problem.units.unscale, rng)
-    )
+    spread = problem.units.deviation * problem.units.unscale
+    return problem.flat(scales.mimicking(plain, spread, rng))
 
 
 def continued(
@@ -48,7 +47,7 @@ def continued(
     if (present := problem.scales.within(plain)) is problem.scales:
         return problem, problem, problem.flat(present.free(plain)), stream
     as_it_is = replace(problem, scales=present)
-    weight = xp.ones(rows.n_rows, dtype=xp.double) if rows.weight is None else rows.weight
+    weight = rows.weights()
     is_stray = present.strays(as_it_is.objective.rows) & (weight > 0)
     count = int(xp.count_nonzero(is_stray))
     if stream.strays + count > max(_FEW_STRAYS, _STRAY_SHARE * stream.n_rows):

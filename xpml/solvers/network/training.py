@@ -17,8 +17,8 @@ from xpml.optimize.stopping import DivergenceGuard, Plateaus
 from xpml.optimize.updates import Updater
 from xpml.solvers.network.units import Units
 
-_PLATEAUS = 4
-_RATE_CUT = 0.4
+_PLATEAUS = 4  # The fit ends at the last of these,
+_RATE_CUT = 0.4  # and each multiplies the rate by this: to a fortieth in all.
 FINAL_CUT = _RATE_CUT**_PLATEAUS  # What is left of the rate when a fit ends.
 _FIXED_RATE_TOL = 0.02  # Slow progress under a given rate may only mean that the rate is small.
 _FLOOR = 0.02  # Below this share of the first cost, progress is measured against the share.
@@ -112,9 +112,8 @@ def train_in_batches(
     while monitor.allows_step() and plateaus.count < _PLATEAUS:
         rates = xp.full(n_steps, rate, dtype=xp.double)
         if not descent.rate:
-            rates = rates * xp.minimum(
-                2 * (1 - (monitor.n_iter + progress) / monitor.max_iter), 1.0
-            )
+            left = 1 - (monitor.n_iter + progress) / monitor.max_iter
+            rates = rates * xp.minimum(2 * left, 1.0)
         before = xp.asarray(epochs.x, copy=True)
         pending = epochs.run(order, rates)
         order = epochs.order()  # Drawn while a GPU is still at work.

@@ -132,11 +132,8 @@ class TwoScales:
                 return replace(self, shrink=None)
         least = xp.max(xp.abs(first[1:, coarse]), axis=1) / _LARGEST_WEIGHT
         is_covered = (least <= self.shrink) | (self.shrink == 1)
-        return (
-            self
-            if xp.all(is_covered)
-            else replace(self, shrink=xp.where(is_covered, self.shrink, xp.minimum(least, 1.0)))
-        )
+        shrink = xp.where(is_covered, self.shrink, xp.minimum(least, 1.0))
+        return self if xp.all(is_covered) else replace(self, shrink=shrink)
 
     def strays(self, scaled: Rows) -> Array:
         """Whether each row lies too far out for a split that came from `within`."""

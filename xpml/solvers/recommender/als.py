@@ -7,15 +7,15 @@ is a small ridge regression on the rows that it shares a rating with.
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import reduce
+from itertools import chain, starmap
 
+from xpml import speed
 from xpml.backend import Array, Namespace
 from xpml.data.blocks import merged
 from xpml.data.ratings import Ratings
 from xpml.files.fields import Fields
 from xpml.solvers.recommender.buckets import PIECE, Bucket, Side, batch_entries, buckets
 
-_CONJUGATE_STEPS = 2
-_BUCKETS_PER_TASK = 4
 _USUAL_NOISE = 0.75  # As in people's star ratings.
 
 
@@ -62,13 +62,9 @@ class Regressions:
 
     def _map(self, task: Callable[[Bucket], tuple[Array, Array]]) -> tuple[Array, Array]:
         """The stacked first results of all buckets, and the sum of the second."""
-        parts, step = self._parts, _BUCKETS_PER_TASK
+        parts, step = self._parts, speed.BUCKETS_PER_TASK
         groups = [parts[i : i + step] for i in range(0, len(parts), step)]
-        found = [
-            pair
-            for pairs in self.xp.each(lambda group: list(map(task, group)), groups)
-            for pair in pairs
-        ]
+        found = list(chain(*self.xp.each(lambda group: list(map(task, group)), groups)))
         squares = self.xp.cast(self.xp.stack([pair[1] for pair in found]), self.xp.double)
         return self.xp.concat([pair[0] for pair in found]), self.xp.sum(squares)
 
@@ -104,7 +100,7 @@ class Regressions:
         """A few conjugate-gradient steps from the last sweep's answer (Takács et al., 2011)."""
         xp, (A, targets) = self.xp, next(self._pieces(other, bucket))
         errors, direction, last = targets - xp.matmul(A, x), 0.0, 1.0
-        for _ in range(_CONJUGATE_STEPS):
+        for _ in range(speed.ALS_CG_STEPS):
             downhill = xp.matmul(errors.mT, A).mT - l2 * x
             size = xp.matmul(downhill.mT, downhill)
             direction = downhill + size / last * direction
@@ -126,13 +122,10 @@ class Regressions:
                 parts = [xp.sum(xp.reshape(p, (count, -1, *p.shape[1:])), axis=1) for p in parts]
             return parts[0], parts[1], xp.sum(errors * errors)
 
-        gram, pull, squares = reduce(
-            merged, (products(*piece) for piece in self._pieces(other, bucket))
-        )
+        gram, pull, squares = reduce(merged, starmap(products, self._pieces(other, bucket)))
         # Without a penalty the system can be singular. Damping the change moves no fixed point.
-        damping = (
-            30 * xp.eps(x.dtype) * xp.max(xp.linalg.diagonal(gram), axis=1)[:, None, None] + 1e-30
-        )
+        largest = xp.max(xp.linalg.diagonal(gram), axis=1)[:, None, None]
+        damping = 30 * xp.eps(x.dtype) * largest + 1e-30
         system = gram + xp.eye(width, dtype=x.dtype) * (l2 + damping)
         change = xp.linalg.solve(system, pull - l2 * x)
         squares = squares + xp.sum(change * (xp.matmul(gram, change) - 2 * pull))
@@ -169,6 +162,6 @@ def solved_rows(xp: Namespace, ratings: Ratings, other: Array, penalty: FactorPe
     table = xp.zeros((side.counts.shape[0], width), dtype=other.dtype)
     if ratings.used:
         parts = buckets(xp, ratings, side, ratings.others, other.shape[0] - 1, width)
-        half = Regressions(xp, parts, penalty.of(xp, side.counts, table), penalty.bias is not None)
-        table = half.improved(table, other, exactly=True)[0]
+        own = Regressions(xp, parts, penalty.of(xp, side.counts, table), penalty.bias is not None)
+        table = own.improved(table, other, exactly=True)[0]
     return xp.take(table, side.ranks, axis=0)

@@ -6,12 +6,12 @@ Rows are sorted by their number of ratings, and neighbours are padded to a commo
 from bisect import bisect_right
 from typing import NamedTuple
 
+from xpml import speed
 from xpml.backend import Array, Namespace
 from xpml.data.ratings import Ratings
 
 #: Longer lists are padded to a multiple of this, and are handled piece by piece.
 PIECE = 2048
-_LEAST_GPU_VALUES = 1 << 25  # An H100 gathers and squares so many while a bucket's kernels launch.
 
 
 class Bucket(NamedTuple):
@@ -49,7 +49,7 @@ def buckets(
     counts, starts = side.host_counts.tolist(), xp.take(ratings.starts, side.order)
     most = batch_entries(xp, width * xp.itemsize(ratings.values.dtype))
     waste = 1.4 if xp.batches_solves else 1.12  # A GPU would rather pad than launch more kernels.
-    least = _LEAST_GPU_VALUES // width if xp.batches_solves else 0
+    least = speed.GPU_BUCKET_VALUES // width if xp.batches_solves else 0
     shapes, first = [], 0
     while first < len(counts):
         last = bisect_right(counts, waste * counts[first] + 1)
@@ -66,9 +66,8 @@ def buckets(
         offsets = xp.arange(length)
         is_rating = offsets < side.counts[first:last, None]
         places = xp.reshape(xp.where(is_rating, starts[first:last, None] + offsets, 0), (-1,))
-        rated, values = (
-            xp.reshape(xp.take(part, places), is_rating.shape) for part in (others, ratings.values)
-        )
+        parts = (xp.take(part, places) for part in (others, ratings.values))
+        rated, values = (xp.reshape(part, is_rating.shape) for part in parts)
         return Bucket(first, xp.where(is_rating, rated, padding), xp.where(is_rating, values, 0.0))
 
     return list(xp.each(bucket, shapes))

@@ -42,12 +42,8 @@ def best_matches(
             xp.put(scores, excluded(part), -math.inf)
         return _largest(xp, scores, n)
 
-    parts = _slices(
-        xp,
-        queries.shape[0],
-        count * xp.itemsize(queries.dtype),
-        min(max((1 << 22) // count, 1), 64),
-    )
+    at_least = min(max((1 << 22) // count, 1), 64)
+    parts = _slices(xp, queries.shape[0], count * xp.itemsize(queries.dtype), at_least)
     with xp.parallel(count * queries.shape[0]):
         found = list(xp.each(best, parts, 8))
     winners, scores = (xp.reshape(xp.concat(column), (-1,)) for column in zip(*found, strict=True))

@@ -14,7 +14,7 @@ from xpml.optimize.stopping import allowed_gap, extrapolated_gap
 from xpml.solvers.recommender.als import FactorPenalty, Regressions, padded
 from xpml.solvers.recommender.buckets import Side, buckets
 
-_LEAST_NOISE = 0.05
+_LEAST_NOISE = 0.05  # Of the ratings' deviation, so that some penalty stays.
 
 
 class RatingsProblem:
@@ -33,22 +33,16 @@ class RatingsProblem:
             others = xp.take(xp.astype(other.ranks, xp.int32), ratings.others)
             parts = buckets(xp, ratings, side, others, other.ranks.shape[0], table.shape[1])
             self._tables.append(xp.take(table, side.order, axis=0))
-            self._regressions.append(
-                Regressions(xp, parts, penalty.of(xp, side.counts, table), penalty.bias is not None)
-            )
+            l2 = penalty.of(xp, side.counts, table)
+            self._regressions.append(Regressions(xp, parts, l2, penalty.bias is not None))
+        self._users, self._items = self._regressions
 
     def _unsorted(self, tables: list[Array]) -> list[Array]:
-        return [
-            self.xp.take(table, side.ranks, axis=0)
-            for table, side in zip(tables, self._sides, strict=True)
-        ]
+        pairs = zip(tables, self._sides, strict=True)
+        return [self.xp.take(table, side.ranks, axis=0) for table, side in pairs]
 
     def _cost(self, squares: Array, tables: list[Array]) -> Array:
-        return (
-            squares
-            + self._regressions[0].penalty(tables[0])
-            + self._regressions[1].penalty(tables[1])
-        ) / 2
+        return (squares + self._users.penalty(tables[0]) + self._items.penalty(tables[1])) / 2
 
     @property
     def _floor(self) -> float:
@@ -71,8 +65,8 @@ class RatingsProblem:
         if relaxed.factors > 0.85 * self.penalty.factors:
             return False
         self.penalty = relaxed
-        for half, side, table in zip(self._regressions, self._sides, tables, strict=True):
-            half.l2 = relaxed.of(xp, side.counts, table)
+        for regressions, side, table in zip(self._regressions, self._sides, tables, strict=True):
+            regressions.l2 = relaxed.of(xp, side.counts, table)
         return True
 
     def alternate(self, monitor: Monitor, describe: Callable[[list[Array]], Any]) -> Result:
@@ -80,10 +74,8 @@ class RatingsProblem:
         xp, (users, items) = self.xp, self._tables
         costs: list[float] = []
         while monitor.allows_step() and not self._is_settled(costs, monitor.tol):
-            items, _ = self._regressions[1].improved(items, padded(xp, users), xp.batches_solves)
-            users, squares = self._regressions[0].improved(
-                users, padded(xp, items), xp.batches_solves
-            )
+            items, _ = self._items.improved(items, padded(xp, users), xp.batches_solves)
+            users, squares = self._users.improved(users, padded(xp, items), xp.batches_solves)
             may_relax = self.penalty.automatic and len(costs) >= 2
             evidence = [squares, self._rank(items)] if may_relax else []
             cost, *evidence = xp.scalars(self._cost(squares, [users, items]), *evidence)
@@ -113,15 +105,14 @@ class RatingsProblem:
 
         def evaluate(x: Array) -> tuple[Array, Array]:
             users, items = split(x)
-            for_users, squares = self._regressions[0].gradient(users, padded(xp, items))
-            for_items, _ = self._regressions[1].gradient(items, padded(xp, users))
-            return xp.reshape(self._cost(squares, [users, items]), (1,)), flat(
-                [for_users, for_items]
-            )
+            for_users, squares = self._users.gradient(users, padded(xp, items))
+            for_items, _ = self._items.gradient(items, padded(xp, users))
+            cost = self._cost(squares, [users, items])
+            return xp.reshape(cost, (1,)), flat([for_users, for_items])
 
         pairs = zip(self._regressions, self._sides, strict=True)
         stiffness = flat(
-            [half.l2 + xp.astype(side.counts, dtype)[:, None] / 4 for half, side in pairs]
+            [its.l2 + xp.astype(side.counts, dtype)[:, None] / 4 for its, side in pairs]
         )
         geometry, x = _Scaled(stiffness, monitor.tol * self._floor), flat(self._tables)
         while True:

@@ -1,0 +1,50 @@
+"""The thresholds that exist only for speed: any value gives a right result.
+
+The name or the comment gives the unit. Each group starts with the benchmark job that sets it.
+"""
+
+# "logistic 150 × 6". Past these, Newton's method gains under 20% on L-BFGS.
+NEWTON_VALUES = 1 << 17  # Rows times parameters.
+NEWTON_FLOPS = 7e6  # In one Hessian.
+# "linear 150 × 6". On so little X, a pass in float64, or one that refines θ, costs next to nothing.
+FREE_FLOAT64_BYTES = 1 << 18
+FREE_REFINEMENT_BYTES = 1 << 21
+THREADED_BYTES = 1 << 14  # On less, BLAS uses one thread anyway.
+# "logistic 5,000 × 400" and "digits". A Hessian's price is in passes over X.
+FIRST_HESSIAN_PASSES = 40  # The most to pay before a fit has proved hard.
+DEAR_HESSIAN_PASSES = 7  # A dearer one is used sparingly.
+EXACT_HESSIAN_FLOPS = 3e7  # Below this, drawing a sample costs more than it saves.
+HESSIAN_SAMPLE_COLUMNS = 180  # With c times as many, a sample is at most 1 / c of the rows.
+SKINNY_COLUMNS = 32  # So few logits are laid out by column.
+# "logistic 1M × 100"
+SAMPLED_START_ROWS = 2000  # The smallest sample that is worth a fit of its own.
+RUNS = 32  # The stretches of blocks that a pass hands to threads.
+# "linear predict, 5,000 × 400". A light pass over less ends before threads could share it.
+LIGHT_PASS_BYTES = 12 << 20
+# "logistic 2,500 × 5,000". With more rows, wide X tries descent before its row space.
+LARGE_WIDE_ROWS = 2048
+# "PCA 100,000 × 2,000"
+LANCZOS_PASSES = 25  # What block Lanczos usually takes, to set against a whole decomposition.
+LANCZOS_SIDE = 500  # Rows and columns. With fewer, a whole decomposition takes milliseconds.
+# "sparse". X is broad with more features than these, and then no n × n matrix is the first choice.
+BROAD_SPARSE_FEATURES = 1024
+BROAD_CHUNKS_FEATURES = 4096
+VERY_BROAD_FEATURES = 4096  # Up to here it is the last, which takes about a minute.
+BLOCK_VALUES_PER_COLUMN = 8  # A block's summary has an entry for every column.
+SPARSE_PRODUCT_COST = 400  # Dense multiplications, for one of two stored values.
+# "Dask"
+MERGED_AT_ONCE = 8  # Summaries, by one task.
+INLINE_JOB_BYTES = 1 << 15  # A larger formula is sent to each worker once, not with each task.
+# "network 60,000"
+GATHERED_BYTES, GATHERED_BATCHES = 8 << 20, 12  # Of rows that are copied together.
+THREADED_STEP_FLOPS = 4e6  # A larger mini-batch step gives BLAS its threads back.
+# "recommender"
+ALS_CG_STEPS = 2
+BUCKETS_PER_TASK = 4
+GPU_BUCKET_VALUES = 1 << 25  # An H100 squares so many while a bucket's kernels launch.
+# With --gpu: "4M × 256". CuPy reduces the columns of a tall matrix on few threads.
+GPU_TALL_ROWS, GPU_FOLD_ROWS = 4096, 512
+GPU_FEW_BINS = 256  # Atomic additions to so few places queue up.
+# With --gpu: "Transfers" and the crossover. No card has measured the last yet.
+STAGING_BYTES, UPLOAD_THREADS = 16 << 20, 8
+AUTO_GPU_VALUES = 4_000_000  # From here on, backend="auto" takes the GPU.
