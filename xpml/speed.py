@@ -45,6 +45,6 @@ GPU_BUCKET_VALUES = 1 << 25  # An H100 squares so many while a bucket's kernels 
 # With --gpu: "4M × 256". CuPy reduces the columns of a tall matrix on few threads.
 GPU_TALL_ROWS, GPU_FOLD_ROWS = 4096, 512
 GPU_FEW_BINS = 256  # Atomic additions to so few places queue up.
-# With --gpu: "Transfers" and the crossover. No card has measured the last yet.
+# With --gpu: "upload" and "fit and answer". No card has measured the last yet.
 STAGING_BYTES, UPLOAD_THREADS = 16 << 20, 8
 AUTO_GPU_VALUES = 4_000_000  # From here on, backend="auto" takes the GPU.

@@ -113,6 +113,7 @@ JOBS = [
     Job("logistic, frame of 500,000 × 10 and text labels", partial(_frame, Shape(500_000, 10))),
     _fit(data.HUGE),
     _fit(data.WIDE),
+    _fit(Shape(2_500, 5_000, "float32")),
     _fit(data.GPU, 6, on_gpu=True),
     _fit(replace(data.GPU, m=1_000_000), classes=10, on_gpu=True),
 ]

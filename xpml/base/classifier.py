@@ -7,11 +7,10 @@ from xpml import metrics
 from xpml.backend import HOST, Array, Namespace, move
 from xpml.base.sklearn_protocol import conversion_warning
 from xpml.base.supervised import Supervised
-from xpml.data import chunks, settings
+from xpml.data import Rows, chunks, settings
 from xpml.data.arrays import as_array, require_rows, working_dtype
 from xpml.data.indexes import require_aligned
 from xpml.data.labels import Labels, class_factors, items, read_labels
-from xpml.data.rows import Rows
 from xpml.data.spelling import doubt_near_spellings, require_distinct_text
 from xpml.data.targets import called, require_given
 from xpml.exceptions import warn

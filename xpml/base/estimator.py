@@ -19,12 +19,10 @@ from xpml.backend.sparse import SparseMatrix
 from xpml.base import sklearn_protocol
 from xpml.base.routing import Routing
 from xpml.base.saving import Saved
-from xpml.data import chunks
+from xpml.data import Block, Rows, chunks
 from xpml.data.arrays import Names, Table, as_numbers, working_dtype
-from xpml.data.blocks import Block
 from xpml.data.headers import doubt_row_numbers
 from xpml.data.indexes import require_aligned
-from xpml.data.rows import Rows
 from xpml.data.sources import rows_of
 from xpml.data.tables import names_array, read_table
 
@@ -47,8 +45,6 @@ class Estimator(Saved, Routing):
     """Attributes that end in `_` came from a fit."""
 
     _kind: ClassVar[str | None] = None
-    #: The fitted array whose device and float width stand for the model's.
-    _anchor: ClassVar[str]
     _takes_sparse: ClassVar[bool] = False
 
     backend: str | None
@@ -155,12 +151,6 @@ class Estimator(Saved, Routing):
         """Drop the results of any earlier fit."""
         for name in self._fitted():
             delattr(self, name)
-
-    def _require_fitted(self) -> None:
-        if self._anchor not in self.__dict__:
-            raise sklearn_protocol.not_fitted(
-                f"This {type(self).__name__} is not fitted yet: call fit first."
-            )
 
     def _table(self, X: Any, expected: Names = None) -> Table:
         return read_table(X, expected=expected, sparse=self._takes_sparse, lazy=True)

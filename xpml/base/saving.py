@@ -1,9 +1,10 @@
 """Between a model's attributes and the contents of a file."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 from xpml.backend import HOST, move
 from xpml.base.parameters import Parameters
+from xpml.base.sklearn_protocol import not_fitted
 from xpml.files.fields import Field, Fields
 from xpml.files.header import Contents, write_models
 
@@ -13,6 +14,9 @@ MODELS: dict[str, Any] = {}
 
 class Saved(Parameters):
     """A model that declares what a file holds of it."""
+
+    #: The fitted array whose device and float width stand for the model's.
+    _anchor: ClassVar[str]
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -50,7 +54,8 @@ class Saved(Parameters):
         return Contents(kind, self.get_params(), fitted, resuming, self._chosen_output())
 
     def _require_fitted(self) -> None:
-        raise NotImplementedError
+        if self._anchor not in self.__dict__:
+            raise not_fitted(f"This {type(self).__name__} is not fitted yet: call fit first.")
 
     def _fitted(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name[-1] == "_"}

@@ -42,15 +42,12 @@ def tags(kind: str | None, takes_sparse: bool) -> Any:
     """scikit-learn's description of an estimator of this kind."""
     from sklearn import utils
 
+    is_supervised, is_transformer = kind in ("classifier", "regressor"), kind == "transformer"
     return utils.Tags(
-        estimator_type=None if kind == "transformer" else kind,
-        target_tags=utils.TargetTags(
-            required=kind in ("classifier", "regressor"), multi_output=kind == "regressor"
-        ),
+        estimator_type=None if is_transformer else kind,
+        target_tags=utils.TargetTags(required=is_supervised, multi_output=kind == "regressor"),
         input_tags=utils.InputTags(sparse=takes_sparse),
-        transformer_tags=utils.TransformerTags(["float64", "float32"])
-        if kind == "transformer"
-        else None,
+        transformer_tags=utils.TransformerTags(["float64", "float32"]) if is_transformer else None,
         classifier_tags=utils.ClassifierTags() if kind == "classifier" else None,
         regressor_tags=utils.RegressorTags() if kind == "regressor" else None,
     )

@@ -7,17 +7,13 @@ from typing import Any
 from xpml import metrics
 from xpml.backend import Array
 from xpml.base.estimator import Estimator
-from xpml.data.blocks import Block
+from xpml.data import Block, Rows
 from xpml.data.headers import with_columns
 from xpml.data.indexes import require_aligned
 from xpml.data.native import column_names
-from xpml.data.rows import Rows
 from xpml.files.fields import Field, Fields
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT
-from xpml.objectives.losses import (
-    SQUARED,
-    Loss,
-)
+from xpml.objectives.losses import SQUARED, Loss
 
 
 class Supervised(Estimator):

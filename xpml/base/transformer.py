@@ -6,13 +6,11 @@ from typing import Any, Self
 from xpml.backend import Array
 from xpml.base import sklearn_protocol
 from xpml.base.estimator import Estimator
-from xpml.data import settings
+from xpml.data import Block, Rows, settings
 from xpml.data.arrays import Table
-from xpml.data.blocks import Block
 from xpml.data.frames import OUTPUTS, make_frame
 from xpml.data.headers import with_columns
 from xpml.data.indexes import require_aligned
-from xpml.data.rows import Rows
 from xpml.data.tables import names_array
 
 
@@ -39,11 +37,8 @@ class Transformer(Estimator):
         """The names of the output's columns. Unnamed inputs are x0, x1 and so on."""
         self._require_fitted()
         known = getattr(self, "feature_names_in_", None)
-        if input_features is None:
-            input_features = (
-                [f"x{j}" for j in range(self.n_features_in_)] if known is None else known
-            )
-        inputs = list(input_features)
+        usual = [f"x{j}" for j in range(self.n_features_in_)] if known is None else known
+        inputs = list(usual if input_features is None else input_features)
         if known is not None and inputs != list(known):
             raise ValueError("input_features is not equal to feature_names_in_: leave it out.")
         if len(inputs) != self.n_features_in_:

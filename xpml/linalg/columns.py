@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 from xpml.backend import Array, Namespace, elementwise
 from xpml.backend.matrices import by_column, extremes
-from xpml.data.blocks import Block, Largest
-from xpml.data.rows import Rows
+from xpml.data import Block, Largest, Rows
 
 _PROBE_ROWS = 127  # Odd, and enough to place a median within 0.1 of a deviation.
 _PROBE_VALUES = 1 << 18  # Very long rows get fewer, to bound the sort.

@@ -8,8 +8,7 @@ the weak subspace: all matrix products, so it runs at full speed on threads and 
 from collections.abc import Callable
 
 from xpml.backend import Array, Namespace
-from xpml.data.blocks import Block
-from xpml.data.rows import Rows
+from xpml.data import Block, Rows
 from xpml.linalg.moments import DOUBLE_CONDITION, correlations
 
 #: A block's part of A and of the targets B, or `None` without targets.

@@ -7,7 +7,7 @@ residuals are small (Golub and Underwood, 1977; Musco and Musco, 2015).
 from typing import Any
 
 from xpml.backend import Array, move
-from xpml.data.rows import Rows
+from xpml.data import Rows
 from xpml.linalg.moments import Moments
 from xpml.linalg.scatter_product import scatter_times
 

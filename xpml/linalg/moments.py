@@ -13,9 +13,8 @@ from functools import partial
 
 from xpml import speed
 from xpml.backend import Array, Namespace, elementwise, namespace_of
+from xpml.data import Block, Rows
 from xpml.data.arrays import is_float32
-from xpml.data.blocks import Block
-from xpml.data.rows import Rows
 from xpml.files.fields import Fields
 from xpml.linalg.columns import Quantiles, quantiles
 

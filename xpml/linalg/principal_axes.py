@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from xpml import speed
 from xpml.backend import Array, Namespace, elementwise, move, namespace_of
 from xpml.backend.random import generator
-from xpml.data.rows import Rows
+from xpml.data import Rows
 from xpml.exceptions import ConvergenceWarning, warn
 from xpml.linalg.eigen_check import (
     DIRECT,

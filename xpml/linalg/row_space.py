@@ -2,15 +2,14 @@
 
 Every least-norm or penalised solution lies in that space, so a model can be fitted on the columns
 of AV, which are independent and no more than the rows, and lifted back. V is as large as X, so it
-is never stored: X is read a block of columns at a time.
+is never stored. A space gives AV as `image`, and multiplies by Vᵀ in `project` and by V in `lift`.
 """
 
 from functools import reduce
-from typing import Any, Protocol
+from typing import Any
 
 from xpml.backend import Array, Namespace, namespace_of
-from xpml.data.blocks import Block
-from xpml.data.rows import Rows
+from xpml.data import Block, Rows
 from xpml.linalg.moments import DOUBLE_CONDITION, Cutoff, correlations, moments
 from xpml.linalg.square_roots import ScatterRoot
 from xpml.linalg.wide_matrix import WideMatrix
@@ -20,22 +19,6 @@ from xpml.linalg.wide_matrix import WideMatrix
 _TIER_RATIO = 1e3
 _COARSE_TIER_RATIO = 30.0  # Its square leaves four of float32's digits.
 _WEAK = 1e-3  # A direction this much weaker than the strongest magnifies rounding as much.
-
-
-class RowSpace(Protocol):
-    """A basis V of shape (features, rank)."""
-
-    name: str
-    rank: int
-
-    def image(self) -> Array:
-        """AV, of shape (rows, rank)."""
-
-    def project(self, slopes: Array) -> Array:
-        """Vᵀ slopes: from (features, k) to (rank, k)."""
-
-    def lift(self, coordinates: Array) -> Array:
-        """V coordinates: from (rank, k) to (features, k)."""
 
 
 class GramSpace:
@@ -195,7 +178,7 @@ def _completed(xp: Namespace, part: Array, whole: Array) -> Array:
     return xp.matmul(whole, xp.linalg.qr(xp.matmul(whole.T, part), mode="complete")[0])
 
 
-def row_space(wide: WideMatrix, cutoff: Cutoff) -> RowSpace:
+def row_space(wide: WideMatrix, cutoff: Cutoff) -> GramSpace | GradedSpace:
     """The quick basis where it is sound, and otherwise the graded one."""
     space = GramSpace(wide)
     return space if space.is_sound(space.rank) else GradedSpace.of(wide, cutoff)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from xpml.backend import Array, namespace_of
 from xpml.backend.matrices import by_column
-from xpml.data.rows import Rows
+from xpml.data import Rows
 from xpml.files.fields import Fields
 from xpml.linalg.columns import Quantiles, quantiles, ranges
 from xpml.linalg.moments import moments

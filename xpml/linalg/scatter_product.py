@@ -3,8 +3,7 @@
 from functools import partial
 
 from xpml.backend import Array, Namespace
-from xpml.data.blocks import Block
-from xpml.data.rows import Rows
+from xpml.data import Block, Rows
 
 
 def scatter_times(rows: Rows, centre: Array, V: Array, at_least: int) -> tuple[Array, Array]:

@@ -3,8 +3,7 @@
 from dataclasses import dataclass
 
 from xpml.backend import Array, Namespace, namespace_of
-from xpml.data.blocks import Block
-from xpml.data.rows import Rows
+from xpml.data import Block, Rows
 from xpml.files.fields import Fields
 from xpml.linalg.gram_root import gram_root
 from xpml.linalg.moments import DOUBLE_CONDITION, Moments, moments, pooled, precise_moments

@@ -3,8 +3,7 @@
 from functools import cached_property
 
 from xpml.backend import Array
-from xpml.data.blocks import Block
-from xpml.data.rows import Rows
+from xpml.data import Block, Rows
 from xpml.linalg.moments import require_square
 
 _WILD_ROW = 1e11  # Further out than this, it leaves the other rows below the cutoff for rank.

@@ -4,9 +4,8 @@ import math
 from typing import Any
 
 from xpml.backend import HOST, Array, Namespace, move
+from xpml.data import Block, Rows
 from xpml.data.arrays import as_numbers, require_finite, require_rows
-from xpml.data.blocks import Block
-from xpml.data.rows import Rows
 from xpml.data.targets import read_weights, require_target_shape
 from xpml.linalg.moments import Moments
 from xpml.metrics.arguments import on_device, summed
@@ -87,7 +86,7 @@ def _paired(xp: Namespace, y_true: Any, y_pred: Any, sample_weight: Any) -> Rows
 
 
 def _squares(xp: Namespace, values: Array, block: Block) -> Array:
-    return xp.vecdot(values.T, values.T if block.weight is None else values.T * block.weight)
+    return xp.vecdot(values.T, block.weighted(values).T)
 
 
 def _require_numbers(rows: Rows, errors: Array) -> None:

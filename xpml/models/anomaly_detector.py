@@ -10,12 +10,10 @@ from xpml.backend import Array, Namespace, move, namespace_of
 from xpml.backend.random import check_seed, generator
 from xpml.base.estimator import Estimator
 from xpml.base.saving import declare_features
-from xpml.data import chunks, settings
+from xpml.data import Block, Rows, chunks, settings
 from xpml.data.arrays import as_array, is_float32, require_finite, require_rows
-from xpml.data.blocks import Block
 from xpml.data.indexes import require_aligned
 from xpml.data.labels import read_anomalies
-from xpml.data.rows import Rows
 from xpml.data.sources import rows_of
 from xpml.data.targets import read_weights
 from xpml.files.fields import Field, Fields

@@ -11,13 +11,12 @@ from xpml.backend import Array, Namespace, fitting_namespace, move, namespace_of
 from xpml.backend.random import generator
 from xpml.base.estimator import AllOrNothing
 from xpml.base.iterative import Monitored
-from xpml.data import settings
+from xpml.data import Rows, settings
 from xpml.data.arrays import working_dtype
 from xpml.data.ids import Vocabulary, pair_columns, read_pairs, require_distinct_ids
 from xpml.data.indexes import require_aligned
 from xpml.data.labels import Labels, items
 from xpml.data.ratings import Ratings, with_room
-from xpml.data.rows import Rows
 from xpml.data.targets import read_targets
 from xpml.files.fields import Field, Fields
 from xpml.models.factor_model import FactorModel

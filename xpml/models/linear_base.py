@@ -6,8 +6,7 @@ from typing import Any
 from xpml.backend import Array, Namespace, move
 from xpml.base.iterative import Iterative
 from xpml.base.supervised import Supervised
-from xpml.data import settings
-from xpml.data.rows import Rows
+from xpml.data import Rows, settings
 from xpml.metrics.summary import Summary, summary_of
 from xpml.objectives.linear_model import LinearObjective
 from xpml.objectives.losses import Loss

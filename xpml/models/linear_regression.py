@@ -6,7 +6,7 @@ from typing import Any, Self
 from xpml.backend import Array
 from xpml.base.saving import declare_features
 from xpml.base.supervised import Regressor
-from xpml.data.rows import Rows
+from xpml.data import Rows
 from xpml.files.fields import Fields
 from xpml.linalg.moments import Moments
 from xpml.linalg.square_roots import ScatterRoot, declare_summary, extended

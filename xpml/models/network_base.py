@@ -10,8 +10,7 @@ from xpml.backend.random import generator
 from xpml.base.iterative import Iterative
 from xpml.base.saving import declare_features
 from xpml.base.supervised import Supervised
-from xpml.data import settings
-from xpml.data.rows import Rows
+from xpml.data import Rows, settings
 from xpml.files.fields import Field, Fields
 from xpml.linalg.columns import require_tame
 from xpml.objectives.losses import SQUARED, Loss

@@ -8,9 +8,7 @@ from xpml.backend import Array, Namespace, elementwise, move, namespace_of
 from xpml.backend.random import check_seed
 from xpml.base.saving import declare_features
 from xpml.base.transformer import Transformer
-from xpml.data import settings
-from xpml.data.blocks import Block
-from xpml.data.rows import Rows
+from xpml.data import Block, Rows, settings
 from xpml.files.fields import Fields
 from xpml.linalg.moments import Cutoff
 from xpml.linalg.principal_axes import Axes, axes_of, principal_axes

@@ -7,9 +7,7 @@ from typing import Any, Self
 from xpml.backend import Array, namespace_of
 from xpml.base.saving import declare_features
 from xpml.base.transformer import Transformer
-from xpml.data import settings
-from xpml.data.blocks import Block
-from xpml.data.rows import Rows
+from xpml.data import Block, Rows, settings
 from xpml.files.fields import Fields
 from xpml.objectives.monomials import Monomials
 

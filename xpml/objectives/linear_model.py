@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from xpml.backend import Array, Namespace
-from xpml.data.blocks import Block
-from xpml.data.rows import Rows
+from xpml.data import Block, Rows
 from xpml.objectives.losses import Loss
 from xpml.objectives.penalties import Penalty
 

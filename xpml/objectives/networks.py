@@ -12,8 +12,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from xpml.backend import Array, Namespace, elementwise
-from xpml.data.blocks import Block
-from xpml.data.rows import Rows
+from xpml.data import Block, Rows
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT
 from xpml.objectives.losses import Loss, sigmoid
 

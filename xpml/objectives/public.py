@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from xpml.backend import Array, move, namespace_of
-from xpml.data import settings
+from xpml.data import Rows, settings
 from xpml.data.arrays import as_numbers, require_finite, working_dtype
 from xpml.data.headers import with_columns_like
 from xpml.data.indexes import require_aligned, require_order_of_columns, row_index
 from xpml.data.native import column_names
-from xpml.data.rows import Rows
 from xpml.data.tables import read_table
 from xpml.data.targets import read_targets
 from xpml.objectives.linear_model import LinearObjective

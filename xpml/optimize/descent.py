@@ -1,7 +1,6 @@
 """The settings of the descent methods, and textbook batch gradient descent."""
 
-import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from xpml.backend import Array, Namespace
@@ -10,8 +9,11 @@ from xpml.optimize.directions import BarzilaiBorwein, CurvaturePairs, Direction
 from xpml.optimize.geometry import Geometry
 from xpml.optimize.monitor import Monitor
 from xpml.optimize.result import Result
-from xpml.optimize.stopping import DivergenceGuard, FixedRateTest
+from xpml.optimize.stopping import DivergenceGuard, Forecast, allowed_gap, extrapolated_gap
 
+#: From x, with a row for each independent problem, to their costs and the gradient.
+Costs = Callable[[Array], tuple[Array, Array]]
+Step = tuple[Array, Array, Array]  # x after a step, and the costs and gradient there.
 _NAMES = {"lbfgs": "L-BFGS", "gd": "gradient descent", "sgd": "SGD", "adam": "Adam"}
 
 
@@ -60,26 +62,40 @@ class Descent(NamedTuple):
         return BarzilaiBorwein(xp, like, self.momentum or 0)
 
 
-def gradient_descent(
+def gradient_steps(fun: Costs, x: Array, gradient: Array, descent: Descent) -> Iterator[Step]:
+    """v ← momentum · v − rate · gradient, then x ← x + v."""
+    velocity = 0 * x
+    while True:
+        velocity = (descent.momentum or 0) * velocity - descent.rate * gradient
+        x = x + velocity
+        costs, gradient = fun(x)
+        yield x, costs, gradient
+
+
+def at_given_rate(
     xp: Namespace,
-    fun: Callable[[Array], tuple[Array, Array]],
-    x: Array,
+    steps: Iterator[Step],
     geometry: Geometry,
     descent: Descent,
     monitor: Monitor,
     describe: Callable[[Array], Any],
-    reference: float = -math.inf,
+    reference: float,
 ) -> Result:
-    """v ← momentum · v − rate · gradient, then x ← x + v. The geometry only ends the run."""
-    costs, gradient = fun(x)
-    guard = DivergenceGuard(descent.rate, max(reference, float(xp.sum(costs))))
-    test, velocity, is_settled = FixedRateTest(xp, geometry, monitor, guard), 0 * x, False
+    """Follow the steps until they settle, or blow up beside the `reference` cost.
+
+    The geometry only ends the run, and is asked for its Hessian as seldom as will do.
+    """
+    guard, is_settled, next_forecast = DivergenceGuard(descent.rate, reference), False, 0.0
     while monitor.allows_step() and not is_settled:
-        velocity = (descent.momentum or 0) * velocity - descent.rate * gradient
-        x = x + velocity
-        costs, gradient = fun(x)
-        guard.add(sum(costs := xp.floats(costs)))
-        monitor.record(sum(costs), x, describe)
-        is_settled = test.passes(x, costs, gradient)
+        x, costs, gradient = next(steps)
+        guard.add(cost := sum(costs := xp.floats(costs)))
+        monitor.record(cost, x, describe)
+        allowed, past = allowed_gap(monitor.tol, cost, sum(geometry.floors)), guard.costs
+        is_due = monitor.n_iter >= min(next_forecast, monitor.max_iter)
+        if monitor.tol and not geometry.is_convex:
+            is_settled = extrapolated_gap(past, max(len(past) // 8, 5)) <= allowed
+        elif monitor.tol and is_due and past[-2:][0] - cost <= 3 * allowed:
+            next_forecast = 1.1 * monitor.n_iter
+            is_settled = Forecast.at(xp, geometry, x, costs, gradient).is_within(allowed)
     guard.finish()
     return Result(x, monitor.stop(is_settled), descent.name)

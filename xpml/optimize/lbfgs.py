@@ -11,7 +11,7 @@ from typing import Any
 
 from xpml.backend import Array, Namespace
 from xpml.exceptions import DivergenceError
-from xpml.optimize.descent import Descent
+from xpml.optimize.descent import Costs, Descent, at_given_rate, gradient_steps
 from xpml.optimize.directions import Direction
 from xpml.optimize.geometry import Geometry
 from xpml.optimize.line_search import LineSearch
@@ -24,17 +24,11 @@ class LBFGS:
     """Minimises each cost of `fun(x) -> (costs, gradient)` over its row of x.
 
     `eps` is the precision that `fun` computes in. `costs` and `gradient` are those at `x`. If
-    `descent` is "gd", this is gradient descent whose learning rate is found by line search.
+    `descent` is "gd", this is gradient descent, at its given rate or else by line search.
     """
 
     def __init__(
-        self,
-        xp: Namespace,
-        fun: Callable[[Array], tuple[Array, Array]],
-        x: Array,
-        geometry: Geometry,
-        eps: float,
-        descent: Descent,
+        self, xp: Namespace, fun: Costs, x: Array, geometry: Geometry, eps: float, descent: Descent
     ) -> None:
         self.xp, self._fun, self._geometry, self._eps = xp, fun, geometry, eps
         costs, self.gradient = fun(x)
@@ -48,8 +42,16 @@ class LBFGS:
         self._promised = [math.inf] * len(self.costs)  # The least gain that a failed step forecast.
         self._is_stuck = False
 
-    def run(self, monitor: Monitor, describe: Callable[[Array], Any]) -> Result:
-        """Step until done. A callback sees `describe(x)`."""
+    def run(
+        self, monitor: Monitor, describe: Callable[[Array], Any], reference: float = -math.inf
+    ) -> Result:
+        """Step until done. A callback sees `describe(x)`. See `at_given_rate` for `reference`."""
+        if (descent := self._descent).rate:
+            steps = gradient_steps(self._fun, self.x, self.gradient, descent)
+            reference = max(reference, sum(self.costs))
+            return at_given_rate(
+                self.xp, steps, self._geometry, descent, monitor, describe, reference
+            )
         while any(self._is_open) and monitor.allows_step(self._geometry.limit):
             self._step(monitor.tol and max(monitor.tol, 100 * self._eps**2))
             monitor.record(sum(self.costs), self.x, describe)

@@ -8,7 +8,7 @@ from typing import Any
 from xpml.backend import Array, Namespace, is_array, move, namespace_of
 from xpml.data import settings
 from xpml.data.arrays import as_numbers, require_finite, working_dtype
-from xpml.optimize.descent import Descent, gradient_descent
+from xpml.optimize.descent import Descent
 from xpml.optimize.geometry import Geometry
 from xpml.optimize.lbfgs import LBFGS
 from xpml.optimize.monitor import Monitor, Progress
@@ -159,10 +159,7 @@ def minimize(
         def describe(x: Array) -> Any:
             return flat.shaped(x[0, :])
 
-        if descent.rate:
-            end = gradient_descent(xp, as_one_problem, x, geometry, descent, monitor, describe)
-        else:
-            end = search.run(monitor, describe)
+        end = search.run(monitor, describe)
         monitor.conclude(end.stop)  # The solver took no shortcut: it saw the user's own function.
         history = monitor.history
         return Minimum(describe(end.x), history[-1], monitor.n_iter, monitor.converged, history)

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from xpml.backend import Array, Namespace
 from xpml.exceptions import DivergenceError
 from xpml.optimize.geometry import Geometry
-from xpml.optimize.monitor import Monitor
 
 #: A proven bound on the gap is far from tight, so it may exceed the tolerance so many times.
 PROOF_SLACK = 1e4
@@ -52,28 +51,6 @@ class Forecast(NamedTuple):
     def is_within(self, allowed: float) -> bool:
         geometry, x, costs, step, gap = self
         return gap <= allowed and all(geometry.confirms(x, step, costs, [True] * len(costs)))
-
-
-class FixedRateTest:
-    """Ends a descent whose learning rate is given, and spares the Hessian where it can."""
-
-    def __init__(
-        self, xp: Namespace, geometry: Geometry, monitor: Monitor, guard: "DivergenceGuard"
-    ) -> None:
-        self._xp, self._geometry, self._monitor, self._guard = xp, geometry, monitor, guard
-        self._next_step = 0.0
-
-    def passes(self, x: Array, costs: list[float], gradient: Array) -> bool:
-        geometry, monitor, history = self._geometry, self._monitor, self._guard.costs
-        allowed = allowed_gap(monitor.tol, sum(costs), sum(geometry.floors))
-        if not monitor.tol or not geometry.is_convex:
-            span = max(len(history) // 8, 5)
-            return monitor.tol > 0 and extrapolated_gap(history, span) <= allowed
-        gained = history[-2] - history[-1] if len(history) > 1 else 0
-        if gained > 3 * allowed or monitor.n_iter < min(self._next_step, monitor.max_iter):
-            return False
-        self._next_step = 1.1 * monitor.n_iter
-        return Forecast.at(self._xp, geometry, x, costs, gradient).is_within(allowed)
 
 
 class Plateaus:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from xpml.backend import Array, Namespace
-from xpml.data.rows import Rows
+from xpml.data import Rows
 from xpml.files.fields import Fields
 from xpml.linalg.scaling import Scaling
 from xpml.optimize.descent import Descent

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from xpml.backend import Array, move, namespace_of
-from xpml.data.rows import Rows
+from xpml.data import Rows
 from xpml.files.fields import Fields
 from xpml.objectives.gaussian import Gaussian
 from xpml.solvers.gaussian.left_out import LeftOut

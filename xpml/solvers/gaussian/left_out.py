@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from xpml.backend import Array, Namespace, move
 from xpml.backend.random import generator
-from xpml.data.blocks import Block
-from xpml.data.rows import Rows
+from xpml.data import Block, Rows
 from xpml.objectives.gaussian import Gaussian
 
 _SAME_KEY = 1e-12  # Keys of copies differ by float64's rounding; those of N rows by about 1 / N².

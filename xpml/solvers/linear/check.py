@@ -12,8 +12,8 @@ from functools import cached_property
 from typing import NamedTuple
 
 from xpml.backend import Array, Namespace, elementwise
+from xpml.data import Rows
 from xpml.data.arrays import is_float32
-from xpml.data.rows import Rows
 from xpml.linalg.columns import quantiles
 from xpml.linalg.moments import Moments, centred_targets
 from xpml.linalg.square_roots import ScatterRoot

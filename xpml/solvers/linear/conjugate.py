@@ -9,7 +9,7 @@ Saad et al., 2000).
 from collections.abc import Iterator
 
 from xpml.backend import Array, Namespace
-from xpml.data.rows import Rows
+from xpml.data import Rows
 from xpml.linalg.moments import centred_targets, moments
 from xpml.linalg.scatter_product import scatter_times
 from xpml.objectives.centring import slopes_gradient, through

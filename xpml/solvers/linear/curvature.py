@@ -6,8 +6,7 @@ from functools import cached_property
 
 from xpml import speed
 from xpml.backend import Array
-from xpml.data.blocks import Block, Largest
-from xpml.data.rows import Rows
+from xpml.data import Block, Largest, Rows
 from xpml.linalg.moments import moments
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
 from xpml.optimize.coordinates import Coordinates

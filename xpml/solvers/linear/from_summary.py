@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from xpml.data.rows import Rows
+from xpml.data import Rows
 from xpml.linalg.moments import Cutoff, Moments
 from xpml.linalg.square_roots import ScatterRoot, Summary, scatter_root
 from xpml.objectives.centring import through

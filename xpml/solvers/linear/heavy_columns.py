@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from xpml.backend import Array, Namespace
 from xpml.backend.matrices import count_filled
-from xpml.data.rows import Rows
+from xpml.data import Rows
 from xpml.linalg.moments import Cutoff
 from xpml.linalg.row_space import row_basis
 from xpml.linalg.square_roots import by_qr, scatter_root, summarise

@@ -5,7 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 from xpml.backend import Array, Namespace, elementwise
-from xpml.data.blocks import Block
+from xpml.data import Block
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
 from xpml.optimize.coordinates import Coordinates, centred_and_scaled
 from xpml.solvers.linear.heavy_columns import Heavy, heavy_columns, usual_square

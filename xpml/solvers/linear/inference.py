@@ -10,8 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 from xpml.backend import Array, Namespace
-from xpml.data.blocks import Block, Largest
-from xpml.data.rows import Rows
+from xpml.data import Block, Largest, Rows
 from xpml.linalg.moments import DOUBLE_CONDITION, Moments, correlations
 from xpml.linalg.null_space import Spectrum, spectrum
 from xpml.linalg.square_roots import scatter_root, summarise

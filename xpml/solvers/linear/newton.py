@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from xpml import speed
 from xpml.backend import Array, Namespace
-from xpml.data.blocks import Block
+from xpml.data import Block
 from xpml.objectives.centring import centred, uncentred
 from xpml.objectives.linear_model import LinearObjective, block_terms, logits
 from xpml.optimize.stopping import allowed_gap

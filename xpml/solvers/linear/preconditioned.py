@@ -9,9 +9,8 @@ from dataclasses import replace
 from functools import partial
 
 from xpml.backend import Array
+from xpml.data import Block, Rows
 from xpml.data.arrays import is_float32
-from xpml.data.blocks import Block
-from xpml.data.rows import Rows
 from xpml.exceptions import TooLargeError
 from xpml.linalg.columns import quantiles
 from xpml.linalg.graded_svd import graded_svd

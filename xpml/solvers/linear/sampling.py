@@ -13,8 +13,7 @@ from xpml import speed
 from xpml.backend import Array, Namespace, elementwise
 from xpml.backend.matrices import gram, weighted_design, written_out
 from xpml.backend.random import row_draws
-from xpml.data.blocks import Block, Largest
-from xpml.data.rows import Rows
+from xpml.data import Block, Largest, Rows
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
 from xpml.objectives.losses import softmax
 

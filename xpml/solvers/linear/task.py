@@ -6,8 +6,8 @@ from functools import partial
 from typing import NamedTuple
 
 from xpml.backend import Array, move
+from xpml.data import Rows
 from xpml.data.arrays import is_float32
-from xpml.data.rows import Rows
 from xpml.linalg.moments import Cutoff
 from xpml.linalg.row_space import GramSpace, row_space
 from xpml.linalg.wide_matrix import WideMatrix

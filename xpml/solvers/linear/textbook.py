@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from xpml.backend import Array
-from xpml.optimize.descent import gradient_descent
-from xpml.optimize.result import Result, Stop
-from xpml.optimize.stopping import DivergenceGuard, FixedRateTest
+from xpml.optimize.descent import Step, at_given_rate
+from xpml.optimize.epochs import Epochs
+from xpml.optimize.lbfgs import LBFGS
+from xpml.optimize.result import Stop
 from xpml.solvers.linear.check import Proposal
 from xpml.solvers.linear.curvature import Curvature
 from xpml.solvers.linear.stochastic import linear_epochs, theta_of
@@ -20,27 +20,18 @@ def proposals(task: Task) -> Iterator[Proposal]:
     objective.rows.require_finite(gradient)
     reference, x, describe = float(xp.sum(costs)), curvature.packed(theta), curvature.theta
     if descent.is_stochastic:
-        end = _in_batches(task, curvature, theta, reference)
+        steps = _epochs(linear_epochs(objective, theta, descent), descent.rate, curvature)
+        end = at_given_rate(xp, steps, curvature, descent, monitor, describe, reference)
+        end.stop = Stop.NOISY if end.stop is Stop.OUT_OF_STEPS else end.stop
     else:
-        fun = curvature.evaluate
-        end = gradient_descent(xp, fun, x, curvature, descent, monitor, describe, reference)
+        search = LBFGS(xp, curvature.evaluate, x, curvature, xp.eps(objective.rows.dtype), descent)
+        end = search.run(monitor, describe, reference)
     measured = curvature.measured_at(end.x, xp.zeros_like(theta[1:, 0]))
     yield Proposal(curvature.theta(end.x), end.stop, f"{end.route}, given rate", measured)
 
 
-def _in_batches(task: Task, curvature: Curvature, theta: Array, reference: float) -> Result:
-    xp, descent, monitor = curvature.xp, task.descent, task.monitor
-    epochs = linear_epochs(task.objective, theta, descent)
-    guard = DivergenceGuard(descent.rate, reference)
-    test, is_settled = FixedRateTest(xp, curvature, monitor, guard), False
-    rates = xp.full(epochs.n_steps, descent.rate, dtype=xp.double)
-    while monitor.allows_step() and not is_settled:
+def _epochs(epochs: Epochs, rate: float | None, curvature: Curvature) -> Iterator[Step]:
+    rates = epochs.xp.full(epochs.n_steps, rate, dtype=epochs.xp.double)
+    while True:
         epochs.run(epochs.order(), rates)
-        x = curvature.packed(theta_of(epochs))
-        costs, gradient = curvature.evaluate(x)
-        guard.add(sum(costs := xp.floats(costs)))
-        monitor.record(sum(costs), x, curvature.theta)
-        is_settled = test.passes(x, costs, gradient)
-    guard.finish()
-    stop = monitor.stop(is_settled)
-    return Result(x, Stop.NOISY if stop is Stop.OUT_OF_STEPS else stop, descent.name)
+        yield (x := curvature.packed(theta_of(epochs))), *curvature.evaluate(x)

@@ -8,7 +8,7 @@ import math
 from dataclasses import replace
 
 from xpml.backend import Array
-from xpml.data.blocks import Block
+from xpml.data import Block
 from xpml.linalg.moments import centred_targets
 from xpml.objectives.networks import logit_formula
 from xpml.optimize.descent import Descent

@@ -5,7 +5,7 @@ from typing import Any
 
 from xpml.backend import HOST, Array, move
 from xpml.backend.random import held_out
-from xpml.data.rows import Rows
+from xpml.data import Rows
 from xpml.objectives.networks import NetworkObjective
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from xpml.backend import Array
-from xpml.data.rows import Rows
+from xpml.data import Rows
 from xpml.objectives.networks import Network, NetworkObjective, flattened
 from xpml.solvers.network.two_scales import TwoScales
 from xpml.solvers.network.units import Units, standardised

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from xpml.backend import Array
-from xpml.data.rows import Rows
+from xpml.data import Rows
 from xpml.linalg.scaling import SETTLED_ROWS, Scaling
 from xpml.optimize.streams import IMPLIED_ROWS, Stream
 from xpml.solvers.network.problem import NetworkProblem

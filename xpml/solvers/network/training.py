@@ -7,7 +7,7 @@ from typing import Any
 
 from xpml.backend import Array, Namespace, move
 from xpml.objectives.networks import Network, NetworkObjective
-from xpml.optimize.descent import Descent, gradient_descent
+from xpml.optimize.descent import Descent
 from xpml.optimize.epochs import Epochs
 from xpml.optimize.geometry import Geometry
 from xpml.optimize.lbfgs import LBFGS
@@ -57,16 +57,10 @@ def train_on_all_rows(
         cost, gradient = objective(x[0, :])
         return xp.reshape(cost, (1,)), gradient[None, :]
 
-    def described(x: Array) -> Any:
-        return describe(x[0, :])
-
     geometry = Geometry([_FLOOR * monitor.tol * reference])
     geometry.look_back = 10
-    x, eps = x[None, :], xp.eps(objective.rows.dtype)
-    if descent.rate:
-        end = gradient_descent(xp, evaluate, x, geometry, descent, monitor, described, reference)
-    else:
-        end = LBFGS(xp, evaluate, x, geometry, eps, descent).run(monitor, described)
+    search = LBFGS(xp, evaluate, x[None, :], geometry, xp.eps(objective.rows.dtype), descent)
+    end = search.run(monitor, lambda x: describe(x[0, :]), reference)
     return Result(end.x[0, :], end.stop, end.route)
 
 

@@ -13,8 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from xpml.backend import Array, DType, Namespace, move
-from xpml.data.blocks import Block
-from xpml.data.rows import Rows
+from xpml.data import Block, Rows
 from xpml.linalg.scaling import FARTHEST_INPUT, WIDEST_RANGE
 from xpml.objectives.networks import Network
 

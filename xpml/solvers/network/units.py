@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from xpml.backend import Array, Namespace
-from xpml.data.rows import Rows
+from xpml.data import Rows
 from xpml.linalg.scaling import Scaling
 from xpml.objectives.centring import centred, through
 from xpml.objectives.networks import Network

@@ -4,8 +4,7 @@ import math
 from collections.abc import Callable
 
 from xpml.backend import Array, Namespace
-from xpml.data.blocks import Block
-from xpml.data.rows import Rows
+from xpml.data import Block, Rows
 
 #: From a slice of the queries to the (query within it, candidate) places that may not be chosen.
 Exclusions = Callable[[slice], tuple[Array, Array]]
