@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 import xpml
+from xpml.base.saving import MODELS
 
 
 def assert_asks_for(extra, call):
@@ -25,20 +26,16 @@ rng = np.random.default_rng(0)
 X = rng.normal(size=(200, 3))
 y = X @ [1, 2, 3]
 pairs = np.argwhere(np.ones((20, 10)))
-for model, features, targets in [
-    (xpml.LinearRegression(), X, y),
-    (xpml.LogisticRegression(), X, y > 0),
-    (xpml.MLPClassifier(random_state=0), X, y > 0),
-    (xpml.MLPRegressor(random_state=0), X, y),
-    (xpml.CollaborativeFilter(l2=0.01, random_state=0), pairs, pairs.sum(axis=1)),
-]:
+for kind in MODELS.values():
+    features, targets = X, y > 0 if kind._kind == "classifier" else y
+    model = kind(random_state=0) if "random_state" in kind().get_params() else kind()
+    if kind is xpml.CollaborativeFilter:
+        model.l2, features, targets = 0.01, pairs, pairs.sum(axis=1)
     model.fit(features, targets).save("model.npz")
-    assert xpml.load("model.npz").score(features, targets) > 0.95, model
-for model, width in [(xpml.PCA(2), 2), (xpml.StandardScaler(), 3), (xpml.PolynomialFeatures(), 9)]:
-    model.fit(X).save("model.npz")
-    assert xpml.load("model.npz").transform(X).shape == (200, width), model
-xpml.GaussianAnomalyDetector().fit(X).save("model.npz")
-assert xpml.load("model.npz").is_anomaly([[0, 0, 0], [9, 9, 9]]).tolist() == [False, True]
+    loaded, method = xpml.load("model.npz"), "predict" if hasattr(kind, "predict") else "transform"
+    assert np.allclose(getattr(loaded, method)(features), getattr(model, method)(features)), model
+    if kind._kind in ("classifier", "regressor"):
+        assert loaded.score(features, targets) > 0.95, model
 
 assert_asks_for("plot", lambda: xpml.plot.loss_curve([3, 2, 1]))
 assert_asks_for("stats", lambda: xpml.LinearRegression().fit(X, y).summary(X, y))

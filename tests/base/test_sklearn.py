@@ -19,17 +19,11 @@ from sklearn.utils import estimator_checks
 import xpml
 from tests import datasets
 from tests.backends import assert_close, assert_near
+from tests.estimators import TABLE_MODELS
 
 BRIEF = {"max_iter": 60, "tol": 0, "random_state": 0}
-TRANSFORMERS = [xpml.PCA(), xpml.StandardScaler(), xpml.PolynomialFeatures()]
-ESTIMATORS = [
-    *TRANSFORMERS,
-    xpml.LinearRegression(),
-    xpml.LogisticRegression(),
-    xpml.GaussianAnomalyDetector(),
-    xpml.MLPClassifier(**BRIEF),
-    xpml.MLPRegressor(**BRIEF),
-]
+ESTIMATORS = [kind(**BRIEF) if hasattr(kind, "thetas_") else kind() for kind in TABLE_MODELS]
+TRANSFORMERS = [model for model in ESTIMATORS if hasattr(model, "transform")]
 
 
 def name_of(model):

@@ -17,10 +17,17 @@ from hypothesis import strategies as st
 
 import xpml
 from tests.backends import assert_close
-from tests.files.specimens import continued, predictions
+from tests.files.specimens import SPECIMENS, continued, predictions
 
-FILES = {path.stem: path.read_bytes() for path in sorted(Path(__file__).parent.glob("v1/*.npz"))}
-any_file = st.sampled_from(list(FILES))
+
+def saved(model):
+    xpml.save(model, stream := io.BytesIO())
+    return stream.getvalue()
+
+
+FILES = {name: saved(make()) for name, make in SPECIMENS.items()}
+FILES |= {f"old {path.stem}": path.read_bytes() for path in Path(__file__).parent.glob("v1/*.npz")}
+any_file = st.sampled_from(sorted(FILES))
 
 
 def opened(name):
@@ -65,11 +72,17 @@ def test_only_xpmls_models_are_built(name):
     assert_refused(packed(header, arrays), "not one of xpml's models")
 
 
-@pytest.mark.parametrize("section", ["state", "params"])
+@pytest.mark.parametrize("section", ["fitted", "resuming", "params"])
 def test_a_file_cannot_replace_a_method(section):
     header, arrays = opened("pca")
     header["models"][0][section]["transform"] = 1
     assert_refused(packed(header, arrays), "'transform'")
+
+
+def test_a_missing_parameter_does_not_take_todays_default():
+    header, arrays = opened("pca")
+    del header["models"][0]["params"]["whiten"]
+    assert_refused(packed(header, arrays), "lacks the parameter 'whiten'")
 
 
 def test_a_pickled_array_is_not_unpickled(tmp_path):
@@ -78,7 +91,7 @@ def test_a_pickled_array_is_not_unpickled(tmp_path):
             return Path.touch, (tmp_path / "ran",)
 
     header, arrays = opened("pca")
-    assert_refused(packed(header, arrays | {"0.mean_": np.array([Touch()])}), "dtype object")
+    assert_refused(packed(header, arrays | {"0.mean": np.array([Touch()])}), "dtype object")
     assert not (tmp_path / "ran").exists()
 
 
@@ -91,10 +104,10 @@ def test_compression_could_hide_any_size():
 )
 def test_an_array_that_claims_an_absurd_size(descr, shape):
     header, arrays = opened("pca")
-    del arrays["0.mean_"]
+    del arrays["0.mean"]
     with (
         zipfile.ZipFile(stream := packed(header, arrays), "a") as archive,
-        archive.open("0.mean_.npy", "w") as member,
+        archive.open("0.mean.npy", "w") as member,
     ):
         claim = {"descr": descr, "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(member, claim)
@@ -105,23 +118,23 @@ def test_an_array_that_claims_an_absurd_size(descr, shape):
 @pytest.mark.parametrize(
     ("name", "key", "value"),
     [
-        ("linear", "n_features_in_", 4),
-        ("pca", "n_components_", 10**15),
-        ("polynomials", "n_output_features_", 10**15),
-        ("classifier", "_activation_", "eval"),
-        ("detector", "threshold_", "low"),
+        ("linear", "n_features", 4),
+        ("pca", "n_components", 10**15),
+        ("polynomials", "n_output_features", 10**15),
+        ("classifier", "activation", "eval"),
+        ("detector", "threshold", "low"),
     ],
 )
 def test_a_header_that_disagrees_with_the_arrays(name, key, value):
     header, arrays = opened(name)
-    header["models"][0]["state"][key] = value
+    header["models"][0]["fitted"][key] = value
     assert_refused(packed(header, arrays), "should be")
 
 
 @pytest.mark.parametrize("part", ["starts", "counts", "others"])
 def test_ratings_that_point_outside_their_arrays(part):
     header, arrays = opened("recommender")
-    arrays[f"0._history_.{part}"][0] = 2**30
+    arrays[f"0.history.{part}"][0] = 2**30
     assert_refused(packed(header, arrays), f"{part} should be")
 
 
@@ -153,7 +166,7 @@ def places(node):
 
 
 def settings_of(header):
-    return json.dumps([entry["params"] for entry in header["models"]])
+    return json.dumps([header["chain"], *(entry["params"] for entry in header["models"])])
 
 
 ODD_VALUES = [
@@ -171,9 +184,10 @@ ODD_VALUES = [
     [[]],
     {},
     {"float": "nan"},
-    {"array": "0.mean_"},
+    {"array": "0.mean"},
     {"tuple": [1]},
     {"record": ["Moments", {}]},
+    {"record": {}},
 ]
 ODD_ARRAYS = [
     lambda a: a[..., None],
@@ -206,7 +220,7 @@ def test_an_edited_file_is_refused_or_gives_a_working_model(name, random):
         return
     if settings_of(header) != settings_of(opened(name)[0]):
         return  # Settings are checked when they are used, as in any other model.
-    if name == "recommender":  # Its ids may now be other ones.
+    if name.endswith("recommender"):  # Its ids may now be other ones.
         assert np.isfinite(model.recommend().scores).all()
         assert model.fold_in([[model.users_[0], model.items_[0]]], [1]) is model
         return

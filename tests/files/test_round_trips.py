@@ -1,11 +1,12 @@
 """What is saved comes back whole, and a save that fails harms nothing."""
 
+import copy
 import datetime
 import enum
 import gzip
 import io
-import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -23,6 +24,8 @@ import xpml
 from tests.backends import assert_close, assert_near
 from tests.estimators import every_estimator, fitted_arrays
 from tests.files.specimens import CODES, SPECIMENS, X, Y, continued, predictions
+from xpml.base.saving import MODELS
+from xpml.files.fields import Fields
 
 HERE = Path(__file__).parent
 
@@ -53,20 +56,27 @@ def test_training_goes_on_as_if_never_saved(name):
     assert_near(predictions(continued(loaded)), predictions(continued(model)), 1e-12)
 
 
-@pytest.mark.parametrize(
-    "path", sorted(HERE.glob("v*/*.npz")), ids=lambda p: f"{p.parent.name}-{p.stem}"
-)
-def test_files_of_every_released_version_still_open(path):
-    recorded = json.loads((path.parent / "predictions.json").read_text())[path.stem]
-    model = xpml.load(path)
-    assert_close(predictions(model), np.array(recorded), rtol=1e-9, atol=1e-12)
-    assert hasattr(model, "method_") == path.stem.startswith(("linear", "logistic", "pca"))
-    assert np.isfinite(predictions(continued(model))).all()
+@pytest.mark.parametrize("name", [name for name in SPECIMENS if name != "chain"])
+def test_answers_need_nothing_that_is_saved_for_resuming(name):
+    model = SPECIMENS[name]()
+    fitted, resuming = (Fields(part, name, is_saving=False) for part in model._contents()[2:4])
+    type(model)._declare(fitted, resuming)
+    bare = copy.copy(model)
+    for attribute in resuming.checked():
+        delattr(bare, attribute)
+    assert_close(predictions(bare), predictions(model))
 
 
-def test_every_model_has_a_permanent_file():
-    saved = {type(xpml.load(path)) for path in HERE.glob("v1/*.npz")}
-    assert saved - {list} == {kind for kind in vars(xpml).values() if hasattr(kind, "fit")}
+def test_a_file_names_no_attribute_or_internal_class():
+    xpml.save([SPECIMENS[name]() for name in SPECIMENS if name != "chain"], stream := io.BytesIO())
+    stream.seek(0)
+    header = np.load(stream)["header"].tobytes().decode()
+    assert not re.findall("Stream|Moments|Scaling|Vocabulary|Ratings|Distances", header)
+    assert not re.findall(r'"(_\w+|\w+_)":', header)
+
+
+def test_every_model_is_exported():
+    assert set(MODELS) == {name for name in xpml.__all__ if hasattr(getattr(xpml, name), "fit")}
 
 
 @pytest.mark.parametrize(

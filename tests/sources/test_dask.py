@@ -103,7 +103,9 @@ def test_nothing_is_collected_in_silence(call):
         call(*generated(50))
 
 
-@pytest.mark.parametrize("name", ["linear", "logistic", "softmax", "pca", "detector", "scaler"])
+@pytest.mark.parametrize(
+    "name", ["linear", "logistic", "softmax", "pca", "GaussianAnomalyDetector", "StandardScaler"]
+)
 def test_on_two_processes(cluster, name):
     subject = SUBJECTS[name]
     X, y = subject.data(400)

@@ -36,9 +36,7 @@ class Monitored:
 
     @contextmanager
     def _monitored(self, usual_tol: float) -> Iterator[Monitor]:
-        tol = settings.unless_auto(settings.number, "tol", self.tol)
-        tol = usual_tol if tol is None else tol
-        with Monitor(self.max_iter, tol, self.verbose, self.callback, usual_tol) as monitor:
+        with Monitor(self.max_iter, self.tol, self.verbose, self.callback, usual_tol) as monitor:
             yield monitor
         self.n_iter_, self.converged_ = monitor.n_iter or 1, monitor.converged  # 1 if direct.
         self.loss_curve_ = monitor.history

@@ -21,7 +21,7 @@ from xpml.optimize.monitor import Monitor
 from xpml.optimize.result import Result
 from xpml.optimize.streams import Stream, one_epoch
 from xpml.solvers.network import streams, training
-from xpml.solvers.network.check import checked_layers
+from xpml.solvers.network.check import checked_layers, has_died
 from xpml.solvers.network.early_stopping import EarlyStopping, split
 from xpml.solvers.network.problem import NetworkProblem
 from xpml.solvers.network.two_scales import TwoScales
@@ -101,6 +101,10 @@ class NetworkModel(Iterative, Supervised):
                 stopping = EarlyStopping(validation, settings.integer("patience", self.patience))
                 monitor.is_over = stopping.is_over
             end, stream = self._minimised(problem, start, descent, rng, stream, monitor)
+            is_free = not (is_warm or descent.rate or stopping) and monitor.allows_step()
+            if is_free and has_died(problem, end, monitor):
+                again = problem.flat(training.first_weights(xp, network, rng))
+                end, stream = self._minimised(problem, again, descent, rng, stream, monitor)
             end.x, step = self._best_of(stopping, end.x, monitor)
             layers = checked_layers(problem, descent, start, end, step, monitor, is_warm=is_warm)
         self._keep(layers, rows, stream)

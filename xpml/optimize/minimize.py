@@ -141,7 +141,7 @@ def minimize(
         raise ValueError(f"solver={solver!r} needs rows to draw from: use an estimator, or 'gd'.")
     settings.choice("solver", solver, "lbfgs", "gd")
     descent = Descent.checked(solver, learning_rate, momentum)
-    flat = _Flattened(fun, theta)
+    flat, tol = _Flattened(fun, theta), settings.number("tol", tol)
     xp, eps = flat.xp, flat.xp.eps(flat.dtype)
 
     def as_one_problem(x: Array) -> tuple[Array, Array]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 from xpml.data import settings
@@ -45,15 +45,12 @@ class Monitor:
     def __init__(
         self,
         max_iter: int,
-        tol: float,
+        tol: float | str,
         verbose: bool = False,
         callback: Callable[[Progress], object] | None = None,
         usual_tol: float = 0.0,
     ) -> None:
-        if not (callback is None or callable(callback)):
-            raise TypeError(f"callback must be a function or None, not {callback!r}.")
-        self.max_iter = settings.integer("max_iter", max_iter)
-        self.tol, self.usual_tol = settings.number("tol", tol), usual_tol
+        self._max_iter, self._tol, self.usual_tol = max_iter, tol, usual_tol
         self.history: list[float] = []
         self.converged = False
         #: A test of x that ends the fit as a success.
@@ -64,6 +61,18 @@ class Monitor:
         self._interruption: Stop | None = None
         self._warning: str | None = None
         self._bar: Any = None
+
+    # A direct method never asks for these, and so ignores the settings.
+    @cached_property
+    def max_iter(self) -> int:
+        if not (self._callback is None or callable(self._callback)):
+            raise TypeError(f"callback must be a function or None, not {self._callback!r}.")
+        return settings.integer("max_iter", self._max_iter)
+
+    @cached_property
+    def tol(self) -> float:
+        tol = settings.unless_auto(settings.number, "tol", self._tol)
+        return self.usual_tol if tol is None else tol
 
     def __enter__(self) -> Self:
         return self
@@ -79,7 +88,7 @@ class Monitor:
     def conclude(self, stop: Stop, objection: str | None = None) -> None:
         """Take the verdict of the check on the result. Nothing else sets `converged`."""
         self.converged, self._warning = stop.claims_success and objection is None, objection
-        if self.tol and not objection and stop in _WARNINGS:
+        if stop in _WARNINGS and self.tol and not objection:
             self._warning = _WARNINGS[stop].format(self)
 
     @contextmanager

@@ -33,7 +33,7 @@ _LARGEST_SINGLE = 3e38  # Just under float32's largest number.
 # 1e-3 of a column. They leave the square of that as a gain.
 _SINGLE_TOL = 1e-6
 EXACT_FIT = 1e-4  # A cost below this share of the targets' variance counts as that much.
-_CERTAIN = 1e-8  # The same for a cross-entropy, which classes far apart take to nothing.
+CERTAIN = 1e-8  # The same for a cross-entropy, which classes far apart take to nothing.
 _CANCELS = (
     "The fit's terms cancel in more digits than a float has, so its predictions are rough: "
     "subtract an offset from columns that are far from 0, or drop nearly equal ones."
@@ -225,7 +225,7 @@ def _judged(
     objective: LinearObjective, theta: Array, measures: Measures, unit: Array | float, tol: float
 ) -> Verdict:
     rows, xp, (costs, gradient, centre, curvature) = objective.rows, objective.rows.xp, measures
-    eps, least = xp.eps(rows.dtype), _CERTAIN if objective.loss.has_classes else EXACT_FIT
+    eps, least = xp.eps(rows.dtype), CERTAIN if objective.loss.has_classes else EXACT_FIT
     tol = max(tol, 1e4 * eps**2, _SINGLE_TOL * (is_float32(rows.X) and not objective.penalty))
     centre = xp.concat([xp.zeros(1, dtype=xp.double), centre])[:, None]
     size = xp.sum(_squared_terms(xp, theta, centre, curvature, curvature[0, :]), axis=0)
@@ -291,5 +291,6 @@ def target_unit(rows: Rows) -> Array:
 
 @elementwise
 def _floored(xp: Namespace, variance: Array, level: Array) -> Array:
-    # A constant target is as well predicted as its float allows.
-    return variance + (xp.eps(xp.double) / _DOUBLE_BLUR * 8 * level) ** 2 + 1e-300
+    # A constant target has only its size to go by.
+    rounding = (xp.eps(xp.double) / _DOUBLE_BLUR * 8 * level) ** 2
+    return xp.where(variance > 1e-4 * rounding, variance + rounding, 1e-12 * level * level) + 1e-300

@@ -121,20 +121,14 @@ class Curvature(Geometry):
     def _affordable_form(self) -> Form:
         """Rent, then buy: a dearer Hessian is taken once the steps so far have cost as much."""
         steps = self._monitor.n_iter
-        affordable = [
-            form
-            for form, cost in self._prices.items()
-            if cost <= speed.FIRST_HESSIAN_PASSES + steps
-        ]
+        budget = speed.FIRST_HESSIAN_PASSES + steps
+        affordable = [form for form, cost in self._prices.items() if cost <= budget]
         if not affordable:
             cheapest = min(self._prices, key=self._prices.__getitem__)
             is_owed = self._prices[cheapest] < math.inf and self._may_hide_a_plateau
             return cheapest if is_owed else Form.DIAGONAL
-        if (
-            steps == 0
-            and Form.SHARED in affordable
-            and self._prices[affordable[0]] > speed.DEAR_HESSIAN_PASSES
-        ):
+        is_dear = self._prices[affordable[0]] > speed.DEAR_HESSIAN_PASSES
+        if steps == 0 and Form.SHARED in affordable and is_dear:
             return Form.SHARED  # At the start all rows have the same curvature.
         return affordable[0]
 
@@ -154,7 +148,7 @@ class Curvature(Geometry):
         if not self.objective.intercept:
             uncentred = found.scatter + found.weight * found.mean[:, None] * found.mean
             found = replace(found, scatter=uncentred)
-        return not found.is_conditioned(_PLATEAU_CONDITION)
+        return not found.is_conditioned(min(_PLATEAU_CONDITION, 500 * n))
 
     def _trust(self, form: Form) -> tuple[int, float]:
         """`look_back` and `refresh_every`. A dear Hessian is kept longer, a rough one doubted."""

@@ -50,7 +50,7 @@ BRIEF_DESCENT = Route("brief descent", preconditioned.brief_proposals)
 CAREFUL = Route("careful", preconditioned.careful_proposals, _ROTATES)
 RESTARTS = Route("restarts", preconditioned.restarted_proposals)
 
-#: The first line that matches gives the routes, in the order in which they are tried.
+#: A line gives its routes in the order in which they are tried.
 # fmt: off
 TABLE = [
     # solver       loss         X             routes
@@ -81,12 +81,13 @@ def _shapes(objective: LinearObjective) -> tuple[str, ...]:
 
 
 def plan(objective: LinearObjective, descent: Descent) -> list[Route]:
-    """The routes to try, without any that the penalty rules out."""
+    """The routes of the first matching line that has any which the penalty allows."""
     solver = "auto" if descent.is_automatic else "given rate" if descent.rate else "named"
     loss = "quadratic" if objective.loss.is_quadratic else "cross-entropy"
     facts = {"any", solver, loss, *_shapes(objective)}
-    routes = next(line[3] for line in TABLE if facts.issuperset(line[:3]))
-    return [route for route in routes if objective.penalty.traits >= route.needs]
+    traits = objective.penalty.traits
+    lines = (line[3] for line in TABLE if facts.issuperset(line[:3]))
+    return next(filter(None, ([one for one in line if traits >= one.needs] for line in lines)))
 
 
 def _proposals(task: Task) -> Iterator[Proposal]:

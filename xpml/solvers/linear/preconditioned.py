@@ -22,7 +22,7 @@ from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, log
 from xpml.optimize.descent import Descent
 from xpml.optimize.result import Stop
 from xpml.optimize.stopping import STALLED_STEPS
-from xpml.solvers.linear.check import USUAL_TOL, Proposal
+from xpml.solvers.linear.check import CERTAIN, USUAL_TOL, Proposal
 from xpml.solvers.linear.curvature import Curvature
 from xpml.solvers.linear.sampled_start import started_search
 from xpml.solvers.linear.stochastic import adaptive_epochs
@@ -95,7 +95,8 @@ def _afresh(task: Task) -> Iterator[Proposal]:
     xp, objective, theta = task.objective.rows.xp, task.objective, task.start()
     zeros = xp.zeros_like(theta)
     theta = xp.where(objective(theta)[0] <= objective(zeros)[0], theta, zeros)
-    yield _run(task, theta, _stalled_after(task), tol=USUAL_TOL)
+    # A wild value's long tail no longer shows in any one column, so only slow gains reveal it.
+    yield _run(task, theta, _stalled_after(task), tol=USUAL_TOL / (100 if objective.penalty else 1))
 
 
 def _shortest(
@@ -160,6 +161,8 @@ def _run(
         # Shorter steps than those of L-BFGS can mistake a long tail for an endless one.
         x = curvature.before_tails(x)
         stop = Stop.NO_OPTIMUM if descent.solver == "lbfgs" else monitor.stop()
+    elif is_spent and objective.penalty and monitor.history[-1] < USUAL_TOL * CERTAIN:
+        stop = Stop.SETTLED  # No cost is below 0, so the gap is smaller still.
     measured = curvature.measured_at(x, centre)
     return Proposal(original(x), stop, f"{end.route}, {curvature.form.value}", measured)
 

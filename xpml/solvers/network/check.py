@@ -75,6 +75,13 @@ def checked_layers(
     return layers
 
 
+def has_died(problem: NetworkProblem, result: Result, monitor: Monitor) -> bool:
+    """Whether a run settled on a constant, as it does once a whole layer of ReLUs is off."""
+    if result.stop is not Stop.SETTLED or problem.network.activation.saturates:
+        return False
+    return monitor.history[-1] / problem.unit > _SOMETHING_LEARNT * _constant_loss(problem) > 0
+
+
 def _measured(problem: NetworkProblem, x: Array) -> tuple[list[Array], float, float]:
     """The stored layers for x, their mean loss, and that plus the penalty; in the solver's unit."""
     objective, units, layers = problem.objective, problem.units, problem.stored(x)

@@ -1,0 +1,50 @@
+"""A file that a release wrote opens whole: it answers the same, and goes on learning."""
+
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import xpml
+from tests.backends import assert_close, assert_near
+from tests.files.specimens import SPECIMENS, X, continued, predictions
+
+HERE = Path(__file__).parent
+every_file = pytest.mark.parametrize(
+    "path", sorted(HERE.glob("v*/*.npz")), ids=lambda path: f"{path.parent.name}-{path.stem}"
+)
+
+
+@every_file
+def test_it_predicts_as_it_did_and_can_be_saved_again(path):
+    recorded = json.loads((path.parent / "predictions.json").read_text())[path.stem]
+    xpml.save(model := xpml.load(path), again := io.BytesIO())
+    for one in (model, xpml.load(again)):
+        assert_close(predictions(one), np.array(recorded), rtol=1e-9, atol=1e-12)
+        assert hasattr(one, "method_") == path.stem.startswith(("linear", "logistic", "pca"))
+        assert np.isfinite(predictions(continued(one))).all()
+
+
+@pytest.mark.parametrize("name", ["linear", "linear-streamed", "pca", "scaler", "logistic"])
+def test_format_1_continues_as_a_model_of_today_does(name):
+    old, new = xpml.load(HERE / "v1" / f"{name}.npz"), SPECIMENS[name]()
+    assert_near(predictions(continued(old)), predictions(continued(new)), 1e-5)
+
+
+def test_a_detector_of_format_1_still_moves_its_own_threshold():
+    detector = xpml.load(HERE / "v1" / "detector-streamed.npz")
+    before = detector.threshold_
+    detector.partial_fit(3 * X)
+    assert detector.threshold_ < before - 1
+    assert_near(detector.mean_, np.concatenate([X, X[:9], 3 * X]).mean(axis=0), 1e-12)
+
+
+@every_file
+def test_its_parameters_come_from_the_file_and_not_from_todays_defaults(path):
+    entries = json.loads(np.load(path)["header"].tobytes())["models"]
+    models = loaded if isinstance(loaded := xpml.load(path), list) else [loaded]
+    for entry, model in zip(entries, models, strict=True):
+        plain = {name: v for name, v in entry["params"].items() if not isinstance(v, dict)}
+        assert plain.items() <= model.get_params().items()
