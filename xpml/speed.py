@@ -18,7 +18,7 @@ HESSIAN_SAMPLE_COLUMNS = 180  # With c times as many, a sample is at most 1 / c 
 SKINNY_COLUMNS = 32  # So few logits are laid out by column.
 # "logistic 1M × 100"
 SAMPLED_START_ROWS = 2000  # The smallest sample that is worth a fit of its own.
-RUNS = 32  # The stretches of blocks that a pass hands to threads.
+RUNS = 32  # A pass hands its blocks to the threads in at most so many stretches.
 # "linear predict, 5,000 × 400". A light pass over less ends before threads could share it.
 LIGHT_PASS_BYTES = 12 << 20
 # "logistic 2,500 × 5,000". With more rows, wide X tries descent before its row space.
@@ -29,7 +29,7 @@ LANCZOS_SIDE = 500  # Rows and columns. With fewer, a whole decomposition takes 
 # "sparse". X is broad with more features than these, and then no n × n matrix is the first choice.
 BROAD_SPARSE_FEATURES = 1024
 BROAD_CHUNKS_FEATURES = 4096
-VERY_BROAD_FEATURES = 4096  # Up to here it is the last, which takes about a minute.
+VERY_BROAD_FEATURES = 4096  # Up to here one is the fallback, which takes about a minute.
 BLOCK_VALUES_PER_COLUMN = 8  # A block's summary has an entry for every column.
 SPARSE_PRODUCT_COST = 400  # Dense multiplications, for one of two stored values.
 # "Dask"
@@ -39,8 +39,8 @@ INLINE_JOB_BYTES = 1 << 15  # A larger formula is sent to each worker once, not 
 GATHERED_BYTES, GATHERED_BATCHES = 8 << 20, 12  # Of rows that are copied together.
 THREADED_STEP_FLOPS = 4e6  # A larger mini-batch step gives BLAS its threads back.
 # "recommender"
-ALS_CG_STEPS = 2
-BUCKETS_PER_TASK = 4
+ALS_CG_STEPS = 2  # Conjugate-gradient steps on each user and item in a sweep.
+BUCKETS_PER_TASK = 4  # Handed to a thread together.
 GPU_BUCKET_VALUES = 1 << 25  # An H100 squares so many while a bucket's kernels launch.
 # With --gpu: "4M × 256". CuPy reduces the columns of a tall matrix on few threads.
 GPU_TALL_ROWS, GPU_FOLD_ROWS = 4096, 512

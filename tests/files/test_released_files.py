@@ -10,6 +10,7 @@ import pytest
 import xpml
 from tests.backends import assert_close, assert_near
 from tests.files.specimens import SPECIMENS, X, continued, predictions
+from tests.files.test_bad_files import packed
 
 HERE = Path(__file__).parent
 every_file = pytest.mark.parametrize(
@@ -31,6 +32,16 @@ def test_it_predicts_as_it_did_and_can_be_saved_again(path):
 def test_format_1_continues_as_a_model_of_today_does(name):
     old, new = xpml.load(HERE / "v1" / f"{name}.npz"), SPECIMENS[name]()
     assert_near(predictions(continued(old)), predictions(continued(new)), 1e-5)
+
+
+def test_format_1_takes_earlier_rows_to_weigh_as_the_next_do():
+    arrays = dict(np.load(HERE / "v1" / "logistic.npz"))
+    header = json.loads(arrays.pop("header").tobytes())
+    header["models"][0]["state"]["_stream_"]["record"][1]["weight"] = 40_000.0
+    header["models"][0]["params"]["class_weight"] = None
+    model = xpml.load(packed(header, arrays))
+    model.partial_fit(X[:10], np.resize(model.classes_, 10), sample_weight=np.full(10, 1000))
+    assert model._stream_.mean_weight == pytest.approx(1000)
 
 
 def test_a_detector_of_format_1_still_moves_its_own_threshold():

@@ -67,7 +67,7 @@ def test_a_direct_fit_ignores_the_controls_of_iterative_ones():
 
 
 class PerColumn(Penalty):
-    traits = frozenset({Trait.SMOOTH})
+    traits = frozenset({Trait.QUADRATIC})
 
 
 @pytest.mark.parametrize("shape", [(50, 3), (3, 50)])
@@ -82,3 +82,10 @@ def test_no_route_rotates_a_penalty_that_depends_on_the_axes(shape, loss):
     assert rotating & set(usual)
     assert other
     assert not rotating & set(other)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_steps_past_a_perfect_fit_do_not_spoil_it(seed):
+    X = scipy.sparse.random(300, 4200, density=0.003, format="csr", random_state=seed)
+    y = np.random.default_rng(1).integers(3, size=300)
+    assert Logistic(0, tol=0, max_iter=200).fit(X, y).score(X, y) == 1

@@ -88,7 +88,7 @@ def test_a_stalled_stochastic_fit_is_finished_by_the_careful_route(xp64):
 
 
 def test_conjugate_gradients_that_stall_are_finished_directly(monkeypatch):
-    monkeypatch.setattr("xpml.solvers.linear.conjugate.STALLED_STEPS", 3)
+    monkeypatch.setattr("xpml.solvers.linear.task._STALLED_STEPS", 3)
     X, y = datasets.regression(200, 30)
     with as_if("too broad to square"):
         model = xpml.LinearRegression(1).fit(scipy.sparse.csr_array(X), y)

@@ -15,15 +15,8 @@ from xpml.data.spelling import doubt_near_spellings, require_distinct_text
 from xpml.data.targets import called, require_given
 from xpml.exceptions import warn
 from xpml.files.fields import Fields
-from xpml.objectives.losses import (
-    LOGISTIC,
-    SOFTMAX,
-    Loss,
-    log_sigmoid,
-    log_softmax,
-    sigmoid,
-    softmax,
-)
+from xpml.objectives import losses
+from xpml.objectives.losses import Loss, log_sigmoid, log_softmax, sigmoid, softmax
 
 _MAX_CLASSES = 100_000  # A stated limit: so many labels are a quantity or an id.
 
@@ -126,7 +119,7 @@ class Classifier(Supervised):
 
     @property
     def _loss(self) -> Loss:
-        return SOFTMAX if self._is_softmax_ else LOGISTIC
+        return losses.SOFTMAX if self._is_softmax_ else losses.LOGISTIC
 
     def decision_function(self, X: Any) -> Array:
         """The logits for X of shape (m, n): (m,) for two classes, and otherwise (m, classes)."""

@@ -8,7 +8,7 @@ from xpml.base.sklearn_protocol import not_fitted
 from xpml.files.fields import Field, Fields
 from xpml.files.header import Contents, write_models
 
-#: xpml's own models by name. Defining one in `xpml.models` is all that enters it here.
+#: xpml's own models by name. Each enters as its module in `xpml.models` is imported.
 MODELS: dict[str, Any] = {}
 
 

@@ -12,14 +12,15 @@ OUTPUTS = "default", "pandas", "polars"
 
 def make_frame(library: Any, values: Array, names: list[str], like: Any) -> Any:
     """A "pandas" or "polars" frame of these values, with the index of `like` if that has one."""
-    import narwhals as nw
-
     if chunks.is_chunked(values):
         raise TypeError("A frame would collect the Dask array: set_output(transform='default').")
-    frame = nw.from_numpy(move(values, HOST), names, backend=library).to_native()
-    if library == "pandas" and (index := row_index(like)) is not None:
-        frame.index = index
-    return frame
+    if library == "pandas":  # narwhals would copy the values, and refuse repeated names.
+        import pandas as pd
+
+        return pd.DataFrame(move(values, HOST), row_index(like), names, copy=False)
+    import narwhals as nw
+
+    return nw.from_numpy(move(values, HOST), names, backend=library).to_native()
 
 
 def frame_like(X: Any, values: Array) -> Any:

@@ -90,4 +90,4 @@ def _contents(entry: Any, arrays: dict[str, Array]) -> Contents:
                 decoded_fields(x, arrays) for x in (params, fitted, resuming)
             )
             return Contents(kind, params, fitted, resuming, output)
-    raise ValueError("its header has a model without a class, params, state and output")
+    raise ValueError("its header has a model without a class, params, fitted, resuming or output")

@@ -38,8 +38,9 @@ def _with_plain_records(node: Any, params: dict[str, Any]) -> Any:
         case {"record": [kind, dict(fields)]}:
             fields = {name: _with_plain_records(inner, params) for name, inner in fields.items()}
             if kind == "Stream":
-                fields |= {"n_rows": max(fields["weight"], fields["steps"]), "strays": 0}
-            if kind == "Distances":
-                fields["rate"] = params["false_alarm_rate"]
+                fields |= {"keeps_function": fields.pop("is_settled"), "n_rows": 0, "strays": 0}
+            if kind == "Distances":  # Any rate will do in place of one that no fit would take.
+                rate = params["false_alarm_rate"]
+                fields["rate"] = rate if type(rate) is float and 0 < rate < 1 else 0.5
             return {"record": fields}
     return node

@@ -18,13 +18,14 @@ class Spectrum(NamedTuple):
     blur: float  # An entry of `null` that is smaller than this is rounding.
 
 
-def spectrum(summary: ScatterRoot, is_penalised: bool = False) -> Spectrum:
+def spectrum(summary: ScatterRoot, l2: float) -> Spectrum:
     """Split the features of a square root into what the data determines and what it does not."""
     xp, n = summary.xp, summary.rounding.shape[0]
-    root = summary.square_root()[:, :n]
+    root = xp.concat([summary.root[:, :n], l2**0.5 * xp.eye(n, dtype=xp.double)])
+    root = xp.qr_triangle(root) if l2 else root[:n, :]  # Square, with λ added to the scatter.
     scale = xp.linalg.vector_norm(root, axis=0)
     varies = xp.astype(scale > 0, xp.double)
-    noise = summary.diagonal().noise(scale, Cutoff.usual(is_penalised))
+    noise = summary.diagonal().noise(scale, Cutoff.usual(l2))
     scale = xp.where(scale > 0, scale, 1.0)
     left, sizes, right = xp.linalg.svd(root / scale)
     floor = xp.linalg.vector_norm(right * xp.where(varies > 0, noise / scale, 1.0), axis=1)

@@ -8,14 +8,8 @@ from xpml.backend import Array, Namespace, elementwise, move, namespace_of
 from xpml.backend.random import generator
 from xpml.data import Rows
 from xpml.exceptions import ConvergenceWarning, warn
-from xpml.linalg.eigen_check import (
-    DIRECT,
-    ITERATIVE,
-    LAST_RESORT,
-    Standard,
-    are_eigenpairs,
-    is_proven,
-)
+from xpml.linalg import eigen_check
+from xpml.linalg.eigen_check import DIRECT, ITERATIVE, LAST_RESORT, are_eigenpairs
 from xpml.linalg.graded_svd import graded_svd
 from xpml.linalg.lanczos import block_width, leading_eigenpairs
 from xpml.linalg.moments import Cutoff, Moments, moments, require_square
@@ -58,7 +52,7 @@ def principal_axes(
         return _in_row_space(rows, wanted), summarise(rows) if is_worth_keeping(rows) else None
     first = moments(rows)
     axes = _by_eigh(first, wanted)
-    if is_proven(axes.squares, first.eps):
+    if eigen_check.is_proven(axes.squares, first.eps):
         return axes, first
     summary = summarise(rows, first)
     return axes_of(summary, wanted, axes if summary is first else None), summary
@@ -76,7 +70,9 @@ def axes_of(summary: Moments | ScatterRoot, wanted: float, quick: Axes | None = 
     axes = quick or (
         _by_eigh(summary, wanted) if isinstance(summary, Moments) else _by_svd(summary, wanted)
     )
-    if is_proven(axes.squares, xp.eps(xp.double)) or _passes(axes, times_scatter, DIRECT):
+    if eigen_check.is_proven(axes.squares, xp.eps(xp.double)) or _passes(
+        axes, times_scatter, DIRECT
+    ):
         return axes
     root = scatter_root(summary)
     basis = row_basis(root, Cutoff.EXACT)
@@ -85,7 +81,9 @@ def axes_of(summary: Moments | ScatterRoot, wanted: float, quick: Axes | None = 
     return _as_last_resort(axes, times_scatter)
 
 
-def _passes(axes: Axes, times_scatter: Callable[[Array], Array], standard: Standard) -> bool:
+def _passes(
+    axes: Axes, times_scatter: Callable[[Array], Array], standard: eigen_check.Standard
+) -> bool:
     vectors, squares, columns, _ = axes
     return are_eigenpairs(vectors, squares, times_scatter(vectors), columns, standard)
 

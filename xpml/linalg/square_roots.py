@@ -47,21 +47,10 @@ class ScatterRoot:
         root = self._compressed(xp, [self.weight**0.5 * self.mean[None, :], self.root])
         return ScatterRoot(self.weight, xp.zeros_like(self.mean), root, self.rounding)
 
-    def penalised(self, l2: float) -> "ScatterRoot":
-        """The features' summary with λ added to the diagonal of the scatter."""
-        xp, n = namespace_of(self.mean), self.rounding.shape[0]
-        root = self._compressed(xp, [self.root, l2**0.5 * xp.eye(n, dtype=xp.double)])
-        return ScatterRoot(self.weight, self.mean, root, self.rounding)
-
     def padded_root(self) -> Array:
         """The root, with a row of zeros if it has none, which LAPACK would refuse."""
         root, xp = self.root, self.xp
         return root if root.shape[0] else xp.zeros((1, root.shape[1]), dtype=xp.double)
-
-    def square_root(self) -> Array:
-        """The root with as many rows as features, by adding rows of zeros."""
-        xp, missing = namespace_of(self.mean), self.rounding.shape[0] - self.root.shape[0]
-        return xp.concat([self.root, xp.zeros((missing, self.root.shape[1]), dtype=xp.double)])
 
     def diagonal(self) -> Moments:
         """The features' plain moments, without the products between columns."""

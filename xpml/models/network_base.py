@@ -83,7 +83,7 @@ class NetworkModel(Iterative, Supervised):
         if settings.flag("early_stopping", self.early_stopping):
             fraction = settings.number("validation_fraction", self.validation_fraction, 0, 1, "()")
             rows, held_out = split(rows, fraction, loss.has_classes, rng)
-        stream = Stream(is_settled=True).including(rows, with_targets=not loss.has_classes)
+        stream = Stream(keeps_function=True).including(rows, with_targets=not loss.has_classes)
         if self.early_stopping and stream.features:  # Held-out rows may be the wildest.
             stream = replace(stream, features=stream.features.reaching(all_rows))
         is_warm = hasattr(self, "coefs_")
@@ -101,8 +101,7 @@ class NetworkModel(Iterative, Supervised):
                 stopping = EarlyStopping(validation, settings.integer("patience", self.patience))
                 monitor.is_over = stopping.is_over
             end, stream = self._minimised(problem, start, descent, rng, stream, monitor)
-            is_free = not (is_warm or descent.rate or stopping) and monitor.allows_step()
-            if is_free and has_died(problem, end, monitor):
+            if not (is_warm or descent.rate or stopping) and has_died(problem, end, monitor):
                 again = problem.flat(training.first_weights(xp, network, rng))
                 end, stream = self._minimised(problem, again, descent, rng, stream, monitor)
             end.x, step = self._best_of(stopping, end.x, monitor)
@@ -151,11 +150,11 @@ class NetworkModel(Iterative, Supervised):
         earlier = streams.resumed(getattr(self, "_stream_", Stream()), layers, rows)
         rng = generator(self.random_state, earlier.steps)
         stream = earlier.including(rows, with_targets=not loss.has_classes)
-        problem = self._problem(rows, network, stream, descent, keeps_weights=stream.is_settled)
+        problem = self._problem(rows, network, stream, descent, keeps_weights=stream.keeps_function)
         taught: NetworkProblem | None = problem
         if layers is None:
             x = problem.flat(training.first_weights(xp, network, rng))
-        elif stream.is_settled:
+        elif stream.keeps_function:
             problem, taught, x, stream = streams.continued(problem, layers, stream, rng)
         else:
             before = self._problem(rows, network, earlier, descent, keeps_weights=False)

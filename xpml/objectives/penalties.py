@@ -10,7 +10,7 @@ from xpml.backend import Array, Namespace
 class Trait(Enum):
     """What a route may need of a penalty. The sum of absolute values has neither."""
 
-    SMOOTH = "it has a gradient everywhere"
+    QUADRATIC = "its Hessian is `l2` times the identity"
     ISOTROPIC = "it depends on the length of θ' alone, so it is the same in any orthonormal basis"
 
 

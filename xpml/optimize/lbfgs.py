@@ -57,7 +57,8 @@ class LBFGS:
             monitor.record(sum(self.costs), self.x, describe)
         if not any(self._is_open) and monitor.allows_step(self._geometry.limit):
             monitor.run_out(sum(self.costs), self.x, describe)
-        stop = Stop.STUCK if self._is_stuck else monitor.stop(not any(self._is_open))
+        stop = monitor.stop(not (any(self._is_open) or self._is_stuck))
+        stop = Stop.STUCK if self._is_stuck and not stop.claims_success else stop
         return Result(self.x, stop, self._descent.name)
 
     def _step(self, tol: float) -> None:
@@ -117,6 +118,9 @@ class LBFGS:
             # Columns that are huge and nearly the same make a plateau, which looks like the end.
             for i, bound in enumerate(self._geometry.proven_gaps(self.gradient, self.costs)):
                 is_near[i] &= bound <= PROOF_SLACK * allowed_gap(tol, self.costs[i], floors[i])
+        if tol and self._geometry.is_convex:  # Those costs are never negative.
+            for i, cost in enumerate(self.costs):
+                is_near[i] |= self._is_open[i] and cost <= floors[i]
         return step, slopes, is_near
 
     def _line_search(self, i: int, slope: float, is_doubted: bool) -> LineSearch:

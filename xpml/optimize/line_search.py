@@ -68,7 +68,7 @@ class LineSearch:
             return False
         if trial.cost < start.cost + 1e-4 * trial.length * start.slope:
             return True
-        if self._is_convex and trial.slope <= 0:
+        if self._is_convex and trial.slope <= 0 and trial.cost <= 2 * start.cost + self._noise:
             return True
         # The approximate Wolfe condition of Hager and Zhang (2005).
         return trial.cost <= start.cost + self._noise and abs(trial.slope) <= -0.8 * start.slope

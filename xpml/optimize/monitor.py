@@ -39,7 +39,7 @@ class Progress:
 class Monitor:
     """Counts a solver's steps. Use it as a context, which closes the bar and warns at the end.
 
-    With `tol=0` a solver takes the steps that it would for `usual_tol`, but does not stop.
+    A `tol` of "auto" is `usual_tol`. With 0, no solver stops early.
     """
 
     def __init__(

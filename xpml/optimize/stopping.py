@@ -12,8 +12,6 @@ from xpml.optimize.geometry import Geometry
 
 #: A proven bound on the gap is far from tight, so it may exceed the tolerance so many times.
 PROOF_SLACK = 1e4
-#: Preconditioned fits take tens of steps. One that takes so many needs another route.
-STALLED_STEPS = 300
 _WINDOW_STEPS = 100  # The mean cost over so many mini-batches has little of their noise left.
 
 

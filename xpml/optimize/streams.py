@@ -23,13 +23,13 @@ class Stream:
 
     weight: float = 0.0  # Their total, which is the m that divides the penalty.
     steps: int = 0
-    n_rows: float = 0.0  # Of those with any weight.
+    n_rows: float = 0.0  # Of those with any weight; 0 if that is not known.
     features: Scaling | None = None
     targets: Scaling | None = None
     updater: Updater | None = None
     cut: float = 1.0  # The factor that plateaus and blow-ups have put on the automatic rate.
     first_cost: float = 0.0
-    is_settled: bool = False  # Whether the weights are worth more than their fit to the scaling.
+    keeps_function: bool = False  # Whether a network is kept as it is when the scaling moves.
     strays: int = 0  # The rows left out as too wild for a network's present first layer.
 
     @staticmethod
@@ -38,7 +38,7 @@ class Stream:
             fields[name].number(0)
         fields["steps"].whole()
         fields["strays"].whole()
-        fields["is_settled"].flag()
+        fields["keeps_function"].flag()
         fields.nullable("features").record(Scaling, n)
         fields.nullable("targets").record(Scaling, k)
         fields.nullable("updater").record(Updater, n_parameters)
@@ -60,7 +60,8 @@ class Stream:
         if self.targets and targets:
             targets = self.targets.including(targets, robust=False)
         features = self.features.including(features) if self.features else features
-        weight, n_rows = self.weight + rows.total_weight, self.n_rows + rows.n_counted
+        earlier = self.n_rows or self.weight * rows.n_counted / rows.total_weight
+        weight, n_rows = self.weight + rows.total_weight, earlier + rows.n_counted
         return replace(self, weight=weight, n_rows=n_rows, features=features, targets=targets)
 
     def outgrows(self, rows: Rows) -> bool:

@@ -68,7 +68,7 @@ class Measures(NamedTuple):
 class Proposal(Result):
     """A route's θ as `x`, of shape (1 + features, outputs), and what it learnt on the way.
 
-    Either of the first two spares the check its pass.
+    `measured` or `proof` spares the check its pass.
     """
 
     measured: Measures | None = None  # By the objective, on the user's own rows at θ.
@@ -125,7 +125,7 @@ def decided(
                 return found, needs_float64
             found.measured = None
         is_kept = best.consider(found.x, found.measured)
-        if found.stop is Stop.NO_OPTIMUM or not monitor.allows_step():
+        if found.stop is Stop.NO_OPTIMUM or (monitor.n_iter and not monitor.allows_step()):
             break
     is_no_better = not best.has_moved and found.stop is not Stop.SOLVED
     monitor.conclude(found.stop, _NO_BETTER if is_no_better else objection)

@@ -15,7 +15,7 @@ from xpml.linalg.scatter_product import scatter_times
 from xpml.objectives.centring import slopes_gradient, through
 from xpml.objectives.linear_model import LinearObjective
 from xpml.optimize.monitor import Monitor
-from xpml.optimize.stopping import PROOF_SLACK, STALLED_STEPS
+from xpml.optimize.stopping import PROOF_SLACK
 from xpml.solvers.linear.check import Proposal
 from xpml.solvers.linear.heavy_columns import HEAVY, heavy_columns, usual_square
 from xpml.solvers.linear.hessian import least_curvature
@@ -26,10 +26,10 @@ _FLAT = 1e-12  # The share of a direction's curvature that a blurred whitening c
 _LOOK_BACK = 4  # Steps, at least. A single one can gain little by chance.
 
 
-def proposals(task: Task, may_stall: bool = True) -> Iterator[Proposal]:
+def proposals(task: Task) -> Iterator[Proposal]:
     """Each attempt starts again from the true residuals, which undoes any drift of the updates."""
     objective, monitor = task.objective, task.monitor
-    limit = min(monitor.max_iter, STALLED_STEPS) if may_stall and monitor.tol else monitor.max_iter
+    limit = min(monitor.max_iter, task.patience)
     attempts = [(1.0, False)] * 2
     if not objective.penalty:
         # A singular system can run off, so the bolder attempts leave steps for the plainer.

@@ -151,7 +151,7 @@ class Curvature(Geometry):
         return not found.is_conditioned(min(_PLATEAU_CONDITION, 500 * n))
 
     def _trust(self, form: Form) -> tuple[int, float]:
-        """`look_back` and `refresh_every`. A dear Hessian is kept longer, a rough one doubted."""
+        """How many steps must gain under `tol` to stop, and for how many one Hessian serves."""
         ripe = self._monitor.n_iter // 4  # Late in a long fit, a rough Hessian hardly changes.
         if form is Form.DIAGONAL:
             return 10, max(10, ripe)

@@ -112,7 +112,7 @@ def _inverse_root(objective: LinearObjective, rows: Rows) -> _Root:
         slopes = xp.invert_triangle(xp.linalg.cholesky(system)).T / scale[:, None]
     else:
         summary = scatter_root(summary).for_model(objective.intercept)
-        found = spectrum(summary.penalised(l2) if l2 else summary, l2 > 0)
+        found = spectrum(summary, l2)
         slopes, is_identified = found.basis / found.sizes, _identified(xp, found, summary.mean)
     # About the mean, the intercept is independent of the slopes.
     B = through(xp, summary.mean, 0.0, slopes)

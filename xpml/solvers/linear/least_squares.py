@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from xpml import speed
 from xpml.backend import Array, Namespace, elementwise, namespace_of
+from xpml.linalg import square_roots
 from xpml.linalg.moments import (
     DOUBLE_CONDITION,
     Cutoff,
@@ -19,14 +20,7 @@ from xpml.linalg.moments import (
     moments,
 )
 from xpml.linalg.row_space import row_basis
-from xpml.linalg.square_roots import (
-    STREAM_CONDITION,
-    ScatterRoot,
-    Summary,
-    by_qr,
-    scatter_root,
-    summarise,
-)
+from xpml.linalg.square_roots import ScatterRoot, Summary, by_qr, scatter_root, summarise
 from xpml.objectives.centring import centred, slopes_gradient, through, uncentred
 from xpml.objectives.linear_model import LinearObjective
 from xpml.optimize.result import Stop
@@ -37,12 +31,12 @@ from xpml.solvers.linear.task import Task, cutoffs
 def proposals(task: Task) -> Iterator[Proposal]:
     """First in the user's float, and then in float64 with each way of judging the rank."""
     objective, rows, monitor = task.objective, task.objective.rows, task.monitor
-    for i, cutoff in enumerate(ways := cutoffs(objective)):
-        if i == 1 and rows.uses_float32 and ways[0] is Cutoff.EXACT:
-            yield _direct(objective.in_float64(), ways[0])
+    first, *others = cutoffs(objective)
+    retries = [first] * (rows.uses_float32 and first is Cutoff.EXACT) + others
+    for i, cutoff in enumerate([first, *retries]):
         found = _direct(objective.in_float64() if i else objective, cutoff)
         if monitor.n_iter:  # It finishes an iterative fit, on columns too many to keep squared.
-            found.summary = None
+            found.rank = found.summary = None
             monitor.record(float(rows.xp.sum(objective(found.x)[0])), found.x, task.describe)
         yield found
 
@@ -67,7 +61,7 @@ def solved(summary: Summary, objective: LinearObjective, cutoff: Cutoff) -> tupl
     used = summary if objective.intercept else scatter_root(summary).for_model(False)
     if isinstance(used, ScatterRoot) and used.root.shape[0] == n:
         squared = used.squared()
-        used = squared if squared.is_conditioned(STREAM_CONDITION) else used
+        used = squared if squared.is_conditioned(square_roots.STREAM_CONDITION) else used
     if isinstance(used, Moments):
         slopes, root = _by_normal_equations(xp, used, l2, used.scatter[:, n:]), None
         route, rank = "normal equations", int(xp.count_nonzero(used.squares))

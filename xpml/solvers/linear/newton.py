@@ -1,6 +1,6 @@
 """Newton's method for a small classification problem, whose time is mostly the count of its calls.
 
-It handles the ordinary case only. At any sign of trouble it hands θ on to the careful solver.
+It handles the ordinary case only. At any sign of trouble it hands θ on to the next route.
 """
 
 from collections.abc import Iterator
@@ -91,7 +91,7 @@ class _Point(NamedTuple):
 
 
 class _Problem:
-    """The objective on a centred float64 copy of X; its Hessian on [1, X], scaled too."""
+    """The objective on a centred float64 copy of X. The Hessian is for scaled columns."""
 
     def __init__(self, objective: LinearObjective) -> None:
         rows, xp, l2 = objective.rows.in_float64(), objective.rows.xp, objective.penalty.l2

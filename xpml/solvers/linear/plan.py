@@ -1,7 +1,6 @@
 """Every choice of route for a linear or logistic fit. docs/architecture.md shows the table."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from typing import NamedTuple
 
 from xpml import speed
@@ -23,7 +22,7 @@ class Route(NamedTuple):
 
     name: str
     proposals: Callable[[Task], Iterator[Proposal]]
-    needs: frozenset[Trait] = frozenset({Trait.SMOOTH})  # Of the penalty.
+    needs: frozenset[Trait] = frozenset({Trait.QUADRATIC})  # Of the penalty.
 
 
 def _in_row_space(task: Task) -> Iterator[Proposal]:
@@ -37,15 +36,13 @@ def _in_row_space(task: Task) -> Iterator[Proposal]:
             yield found
 
 
-_ROTATES = frozenset({Trait.SMOOTH, Trait.ISOTROPIC})
+_ROTATES = frozenset({Trait.QUADRATIC, Trait.ISOTROPIC})
 TEXTBOOK = Route("textbook", textbook.proposals)
 DIRECT = Route("direct", least_squares.proposals, _ROTATES)
 ROW_SPACE = Route("row space", _in_row_space, frozenset({Trait.ISOTROPIC}))
 NEWTON = Route("Newton", newton.proposals)
 CG = Route("conjugate gradients", conjugate.proposals)
-CG_TO_THE_END = CG._replace(proposals=partial(conjugate.proposals, may_stall=False))
 DESCENT = Route("descent", preconditioned.proposals)
-DESCENT_TO_THE_END = DESCENT._replace(proposals=partial(preconditioned.proposals, may_stall=False))
 BRIEF_DESCENT = Route("brief descent", preconditioned.brief_proposals)
 CAREFUL = Route("careful", preconditioned.careful_proposals, _ROTATES)
 RESTARTS = Route("restarts", preconditioned.restarted_proposals)
@@ -55,14 +52,14 @@ RESTARTS = Route("restarts", preconditioned.restarted_proposals)
 TABLE = [
     # solver       loss         X             routes
     ("given rate", "any",       "any",        [TEXTBOOK]),
-    ("auto",       "quadratic", "very broad", [CG_TO_THE_END]),
+    ("auto",       "quadratic", "very broad", [CG]),
     ("auto",       "quadratic", "broad",      [CG, DIRECT]),
     ("auto",       "quadratic", "wide",       [ROW_SPACE]),
     ("auto",       "quadratic", "any",        [DIRECT]),
     ("any",        "any",       "large wide", [BRIEF_DESCENT, ROW_SPACE]),
     ("any",        "any",       "wide",       [ROW_SPACE]),
     ("auto",       "any",       "small",      [NEWTON, DESCENT, CAREFUL]),
-    ("any",        "any",       "very broad", [DESCENT_TO_THE_END, RESTARTS]),
+    ("any",        "any",       "very broad", [DESCENT, RESTARTS]),
     ("any",        "any",       "any",        [DESCENT, CAREFUL]),
 ]
 # fmt: on
@@ -87,7 +84,10 @@ def plan(objective: LinearObjective, descent: Descent) -> list[Route]:
     facts = {"any", solver, loss, *_shapes(objective)}
     traits = objective.penalty.traits
     lines = (line[3] for line in TABLE if facts.issuperset(line[:3]))
-    return next(filter(None, ([one for one in line if traits >= one.needs] for line in lines)))
+    allowed = ([route for route in line if traits >= route.needs] for line in lines)
+    if routes := next(filter(None, allowed), None):
+        return routes
+    raise ValueError(f"solver={descent.solver!r} cannot minimise this penalty: use solver='auto'.")
 
 
 def _proposals(task: Task) -> Iterator[Proposal]:

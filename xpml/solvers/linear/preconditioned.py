@@ -21,20 +21,18 @@ from xpml.objectives.centring import centred, uncentred
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
 from xpml.optimize.descent import Descent
 from xpml.optimize.result import Stop
-from xpml.optimize.stopping import STALLED_STEPS
 from xpml.solvers.linear.check import CERTAIN, USUAL_TOL, Proposal
 from xpml.solvers.linear.curvature import Curvature
 from xpml.solvers.linear.sampled_start import started_search
 from xpml.solvers.linear.stochastic import adaptive_epochs
 from xpml.solvers.linear.task import Rotation, Task, cutoffs
 
-_WEAK = 1e-4  # A direction this much weaker than the strongest is near the Hessian's damping.
-_STALLED_EPOCHS = 100  # After these, the batches' noise is what holds a fit back.
+_UNEVEN = 1e-4  # A direction this much weaker than the strongest is near the Hessian's damping.
 
 
-def proposals(task: Task, may_stall: bool = True) -> Iterator[Proposal]:
+def proposals(task: Task) -> Iterator[Proposal]:
     """The user's solver, in the user's float."""
-    yield _run_warily(task, _stalled_after(task) if may_stall else math.inf)
+    yield _run_warily(task, task.patience)
 
 
 def brief_proposals(task: Task) -> Iterator[Proposal]:
@@ -57,10 +55,10 @@ def careful_proposals(task: Task) -> Iterator[Proposal]:
     for cutoff in cutoffs(task.objective):
         basis = row_basis(summary, cutoff)
         if _is_even(summary, basis.shape[1]):
-            if (steps := _stalled_after(task) - task.monitor.n_iter) > 0:
+            if (steps := task.first_step + task.patience - task.monitor.n_iter) > 0:
                 yield _shortest(replace(exact, descent=task.descent), summary, basis, steps)
             if task.descent.solver != "lbfgs":
-                yield _shortest(exact, summary, basis, _stalled_after(exact), USUAL_TOL)
+                yield _shortest(exact, summary, basis, exact.patience, USUAL_TOL)
         if basis.shape[1]:
             # On X's singular vectors, scaling the columns brings out the weakest direction.
             basis = xp.matmul(basis, graded_svd(xp, xp.matmul(summary.padded_root(), basis))[2])
@@ -72,12 +70,6 @@ def careful_proposals(task: Task) -> Iterator[Proposal]:
 
 def _by_lbfgs(task: Task) -> Task:
     return replace(task, objective=task.objective.in_float64(), descent=Descent("lbfgs"))
-
-
-def _stalled_after(task: Task) -> float:
-    """A solver that has no `tol` to reach is never too slow."""
-    steps = _STALLED_EPOCHS if task.descent.is_stochastic else STALLED_STEPS
-    return steps if task.monitor.tol else math.inf
 
 
 def _run_warily(task: Task, steps: float) -> Proposal:
@@ -96,7 +88,7 @@ def _afresh(task: Task) -> Iterator[Proposal]:
     zeros = xp.zeros_like(theta)
     theta = xp.where(objective(theta)[0] <= objective(zeros)[0], theta, zeros)
     # A wild value's long tail no longer shows in any one column, so only slow gains reveal it.
-    yield _run(task, theta, _stalled_after(task), tol=USUAL_TOL / (100 if objective.penalty else 1))
+    yield _run(task, theta, task.patience, tol=USUAL_TOL / (100 if objective.penalty else 1))
 
 
 def _shortest(
@@ -176,7 +168,7 @@ def _is_even(summary: ScatterRoot, rank: int) -> bool:
     """Whether every direction that the scaled columns have is strong."""
     xp, root = summary.xp, summary.padded_root()
     sizes = xp.linalg.svdvals(root / xp.maximum(xp.linalg.vector_norm(root, axis=0), 1e-300))
-    return rank > 0 and bool(sizes[rank - 1] >= _WEAK * sizes[0])
+    return rank > 0 and bool(sizes[rank - 1] >= _UNEVEN * sizes[0])
 
 
 def _is_held_by_nothing(objective: LinearObjective, theta: Array) -> bool:

@@ -45,7 +45,7 @@ def _coordinates(
     most = slopes + tame if descent.solver == "adam" else xp.sqrt((slopes + tame) * tame)
     unscale = xp.minimum(unscale, most)
     if (seen := features.count / stream.size) < 1 - 1e-9:
-        # `fit` measures no column, and its rows may spread far wider: a time does, as 1 / seen.
+        # `fit` measures no column, and its rows may spread far wider: a timestamp, as 1 / seen.
         is_guide = seen > 0.5 or features.count >= IMPLIED_ROWS
         unscale = xp.minimum(unscale, xp.minimum(slopes, unsize) + is_guide * seen**2 * unscale)
     # Beside the loss, which curves by at most 1 / 4.

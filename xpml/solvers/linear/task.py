@@ -1,21 +1,26 @@
 """What a route is given, and changes of variables that restate it."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
+from xpml import speed
 from xpml.backend import Array, move
 from xpml.data import Rows
 from xpml.data.arrays import is_float32
 from xpml.linalg.moments import Cutoff
 from xpml.linalg.row_space import GramSpace, row_space
 from xpml.linalg.wide_matrix import WideMatrix
-from xpml.objectives.centring import through
+from xpml.objectives.centring import centred, through
 from xpml.objectives.linear_model import LinearObjective
 from xpml.optimize.descent import Descent
 from xpml.optimize.monitor import Monitor
 from xpml.solvers.linear.check import Proposal
+
+# Preconditioned fits take tens of steps, or of epochs before the batches' noise holds them back.
+_STALLED_STEPS, _STALLED_EPOCHS = 300, 100
 
 
 class Rotation(NamedTuple):
@@ -42,7 +47,7 @@ class Rotation(NamedTuple):
 
     @classmethod
     def to_row_space(cls, wide: WideMatrix, cutoff: Cutoff) -> "Rotation":
-        """Wide data, with no more features than rows."""
+        """Wide X, restated as m rows of at most m columns."""
         xp, space, root = wide.xp, row_space(wide, cutoff), wide.root_weight
         X = xp.where(root > 0, space.image() / root, 0.0) if space.rank else 0 * root
         origin = xp.zeros(wide.rows.n_features, dtype=xp.double)
@@ -64,7 +69,7 @@ class Rotation(NamedTuple):
         """The inverse of `lift`."""
         xp, slopes = self.rows.xp, theta[1:, :]
         reduced = xp.zeros((1 + self.rows.n_features, theta.shape[1]), dtype=xp.double)
-        reduced[0, :] = theta[0, :] + xp.matmul(self.origin, slopes)
+        reduced[0, :] = centred(xp, theta, self.origin)[0, :]
         if xp.any(slopes != 0):
             reduced[1:, :] = self.contract(slopes)
         return reduced
@@ -79,6 +84,14 @@ class Task:
     monitor: Monitor
     start: Callable[[], Array]  # The best θ so far, which each failed proposal may have improved.
     describe: Callable[[Array], Array] = lambda theta: theta  # To the user's θ, for a callback.
+    first_step: int = 0
+
+    @property
+    def patience(self) -> float:
+        """The steps before a route counts as stalled, given a `tol` and a route to follow."""
+        is_last = self.objective.rows.n_features > speed.VERY_BROAD_FEATURES
+        steps = _STALLED_EPOCHS if self.descent.is_stochastic else _STALLED_STEPS
+        return steps if self.monitor.tol and not is_last else math.inf
 
     def rotated(
         self, rotation: Rotation, route: Callable[["Task"], Iterator[Proposal]]
@@ -89,6 +102,7 @@ class Task:
             objective=self.objective.on(rotation.rows),
             start=lambda: rotation.project(self.start()),
             describe=lambda theta: self.describe(rotation.lift(theta)),
+            first_step=self.monitor.n_iter,
         )
         for found in route(inner):
             name = f"{rotation.name}, {found.route}"

@@ -20,7 +20,7 @@ from xpml.solvers.network.problem import NetworkProblem
 # but an epoch's is a mean over weights that were still moving.
 _EXACT_SLACK, _EPOCH_SLACK = 1.01, 2.0
 _NEGLIGIBLE = 0.01  # A share of the constant prediction's cost, which is so much of R².
-_SOMETHING_LEARNT = 0.999  # Of the same: the default `tol` of the solvers on all rows.
+_SOMETHING_LEARNT = 0.999  # A loss above this share of a constant's is within `tol` of it.
 _LEARNT_NOTHING = (
     "The network ended no better than a constant prediction. If the features do say something "
     "about y, use learning_rate='auto', a smaller l2, or activation='relu'."
@@ -76,8 +76,9 @@ def checked_layers(
 
 
 def has_died(problem: NetworkProblem, result: Result, monitor: Monitor) -> bool:
-    """Whether a run settled on a constant, as it does once a whole layer of ReLUs is off."""
-    if result.stop is not Stop.SETTLED or problem.network.activation.saturates:
+    """Whether a run settled on a constant early, for no better reason than ReLUs that are off."""
+    is_early = result.stop is Stop.SETTLED and monitor.allows_step(monitor.max_iter / 2)
+    if not is_early or problem.network.activation.saturates or problem.l2 > _NEGLIGIBLE:
         return False
     return monitor.history[-1] / problem.unit > _SOMETHING_LEARNT * _constant_loss(problem) > 0
 

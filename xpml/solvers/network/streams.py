@@ -21,8 +21,8 @@ def resumed(stream: Stream, layers: list[Array] | None, rows: Rows) -> Stream:
     features = stream.features or _implied_scaling(layers, rows)
     # However the weights were come by, a first batch moves them as a fit's last steps would.
     cut = stream.cut if stream.steps else min(stream.cut, FINAL_CUT)
-    is_settled = stream.is_settled or features.count >= SETTLED_ROWS
-    return replace(stream, features=features, cut=cut, is_settled=is_settled)
+    keeps_function = stream.keeps_function or features.count >= SETTLED_ROWS
+    return replace(stream, features=features, cut=cut, keeps_function=keeps_function)
 
 
 def warm_start(problem: NetworkProblem, layers: list[Array], rng: Any) -> Array:
