@@ -67,7 +67,9 @@ def test_a_direct_fit_ignores_the_controls_of_iterative_ones():
 
 
 class PerColumn(Penalty):
-    traits = frozenset({Trait.QUADRATIC})
+    @property
+    def traits(self):
+        return frozenset({Trait.QUADRATIC})
 
 
 @pytest.mark.parametrize("shape", [(50, 3), (3, 50)])

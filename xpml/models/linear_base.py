@@ -1,19 +1,16 @@
 """What linear and logistic regression share: θ as `coef_` and `intercept_`, and its solvers."""
 
 from collections.abc import Callable
-from typing import Any
 
 from xpml.backend import Array, Namespace, move
 from xpml.base.iterative import Iterative
 from xpml.base.supervised import Supervised
 from xpml.data import Rows, settings
-from xpml.metrics.summary import Summary, summary_of
 from xpml.objectives.linear_model import LinearObjective
 from xpml.objectives.losses import Loss
 from xpml.objectives.penalties import Penalty
 from xpml.optimize.descent import Descent
 from xpml.solvers.linear.check import USUAL_TOL, Proposal
-from xpml.solvers.linear.inference import infer
 from xpml.solvers.linear.plan import fitted
 
 
@@ -27,33 +24,9 @@ class LinearModel(Iterative, Supervised):
     intercept_: Array
     method_: str
 
-    def summary(
-        self, X: Any, y: Any, sample_weight: Any = None, alpha: float = 0.05, robust: bool = False
-    ) -> Summary:
-        """Standard errors, p-values and 1 − alpha intervals, from the rows of the fit.
-
-        It covers one target or two classes, and needs the extra `stats`. `robust` errors do not
-        assume that the model's variance is right. A penalised fit uses the penalised Hessian.
-
-        >>> import xpml
-        >>> X, y = [[1], [2], [3], [4], [5]], [2, 4, 5, 4, 5]
-        >>> xpml.LinearRegression().fit(X, y).summary(X, y).stderr.round(3).tolist()
-        [0.938, 0.283]
-        """
-        alpha, robust = settings.number("alpha", alpha, 0, 1, "()"), settings.flag("robust", robust)
-        with self._reading(X, sample_weight) as (rows, home):
-            if self._n_outputs() > 1:
-                raise ValueError(
-                    f"summary covers one target or two classes, but this model has "
-                    f"{self._n_outputs()} outputs: fit a model for each."
-                )
-            rows, factors = self._with_known_targets(rows, y)
-            robust = robust or factors != [1, 1]  # Class weights leave the likelihood behind.
-            objective = self._objective(rows, self._loss)
-            eps = rows.xp.eps(move(self.coef_, rows.xp).dtype)
-            found = infer(objective, self._theta(rows.xp), eps, robust, factors)
-            names = self.__dict__.get("_columns_") or [f"x{j}" for j in range(rows.n_features)]
-            return summary_of(found, objective, names, alpha, robust, home)
+    def _fitted_objective(self, rows: Rows) -> LinearObjective:
+        """The objective of the last fit, on these rows."""
+        return self._objective(rows, self._loss)
 
     def _objective(self, rows: Rows, loss: Loss) -> LinearObjective:
         penalty = Penalty(settings.number("l2", self.l2))

@@ -10,14 +10,14 @@ from xpml.data import Rows
 from xpml.files.fields import Fields
 from xpml.linalg.moments import Moments
 from xpml.linalg.square_roots import ScatterRoot, declare_summary, extended
-from xpml.models.linear_base import LinearModel
+from xpml.models.linear_inference import InferredModel
 from xpml.objectives.losses import SQUARED
 from xpml.optimize.monitor import Progress
 from xpml.solvers.linear.check import USUAL_TOL
 from xpml.solvers.linear.from_summary import from_summary
 
 
-class LinearRegression(LinearModel, Regressor):
+class LinearRegression(InferredModel, Regressor):
     """Minimises (‖θ₀ + Xθ' − y‖² + λ‖θ'‖²) / 2m, for one target or many.
 
     Where several θ' fit equally well, the result is the shortest.

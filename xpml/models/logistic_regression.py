@@ -7,13 +7,13 @@ from typing import Any, Self
 from xpml.base.classifier import Classifier
 from xpml.base.saving import declare_features
 from xpml.files.fields import Fields
-from xpml.models.linear_base import LinearModel
+from xpml.models.linear_inference import InferredModel
 from xpml.optimize.monitor import Progress
 from xpml.optimize.streams import IMPLIED_ROWS, Stream
 from xpml.solvers.linear.streams import linear_epoch
 
 
-class LogisticRegression(LinearModel, Classifier):
+class LogisticRegression(InferredModel, Classifier):
     """Minimises the mean cross-entropy of the logits θ₀ + Xθ', plus λ‖θ'‖² / 2m.
 
     Features need no scaling: the solver adapts to their units, and λ stays in yours.

@@ -2,9 +2,8 @@
 
 from dataclasses import dataclass
 from enum import Enum
-from typing import ClassVar
 
-from xpml.backend import Array, Namespace
+from xpml.backend import Array, Namespace, elementwise
 
 
 class Trait(Enum):
@@ -14,22 +13,58 @@ class Trait(Enum):
     ISOTROPIC = "it depends on the length of θ' alone, so it is the same in any orthonormal basis"
 
 
+_ALL_TRAITS = frozenset(Trait)
+
+
 @dataclass(frozen=True)
 class Penalty:
-    """λ‖θ'‖² / 2, which is added to the sum of the losses. It is false if it is 0 everywhere."""
+    """λ₂‖sθ'‖² / 2 + λ₁‖sθ'‖₁, which is added to the sum of the losses. It is false if it is 0.
+
+    s is `scale`, a factor for each feature, or 1. All three broadcast against the slopes.
+    """
 
     l2: float = 0.0
-
-    traits: ClassVar[frozenset[Trait]] = frozenset(Trait)
+    l1: float = 0.0
+    scale: Array = None
 
     def __bool__(self) -> bool:
-        return self.l2 > 0
+        return self.l2 > 0 or self.l1 > 0
+
+    @property
+    def traits(self) -> frozenset[Trait]:
+        return frozenset() if self.l1 or self.scale is not None else _ALL_TRAITS
+
+    @property
+    def curvature(self) -> Array | float:
+        """The second derivative for each slope."""
+        return self.l2 if self.scale is None else self.l2 * self.scale * self.scale
+
+    @property
+    def threshold(self) -> Array | float:
+        """The gradient of the loss that it takes to move each slope from 0."""
+        return self.l1 if self.scale is None else self.l1 * self.scale
 
     def __call__(self, xp: Namespace, slopes: Array, axis: int | None = 0) -> tuple[Array, Array]:
-        """Its value for each column of slopes, or with no `axis` for all; and its gradient."""
-        gradient = self.l2 * slopes
-        return xp.sum(gradient * slopes, axis=axis) * 0.5, gradient
+        """Its value, summed over an `axis` or all; and the gradient of its smooth part."""
+        gradient = self.curvature * slopes
+        value = xp.sum(gradient * slopes, axis=axis) * 0.5
+        if type(self.l1) is not float or self.l1:
+            value = value + xp.sum(self.threshold * xp.abs(slopes), axis=axis)
+        return value, gradient
 
     def __mul__(self, share: float) -> "Penalty":
         """The penalty for this share of the rows' weight, which keeps its part in the mean cost."""
-        return Penalty(self.l2 * share)
+        return Penalty(self.l2 * share, self.l1 * share, self.scale)
+
+
+@elementwise
+def shrunk(xp: Namespace, x: Array, threshold: Array) -> Array:
+    """x moved towards 0 by the threshold, but not past it: the proximal step of L1."""
+    return x - xp.minimum(xp.maximum(x, -threshold), threshold)
+
+
+@elementwise
+def least_gradient(xp: Namespace, x: Array, gradient: Array, threshold: Array) -> Array:
+    """The shortest subgradient with L1 added to a smooth `gradient`. It is 0 at the optimum."""
+    at_zero = gradient - xp.minimum(xp.maximum(gradient, -threshold), threshold)
+    return xp.where(x == 0, at_zero, gradient + threshold * xp.sign(x))
