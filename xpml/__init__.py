@@ -24,6 +24,7 @@ from xpml.models.standard_scaler import StandardScaler
 from xpml.optimize.minimize import Minimum, check_gradient, minimize
 from xpml.optimize.monitor import Progress
 from xpml.persistence import load, save
+from xpml.solvers.linear.search.run import PenaltyPath
 
 __version__ = "0.1.0"
 
@@ -40,6 +41,7 @@ __all__ = [
     "MLPRegressor",
     "Minimum",
     "NotFittedError",
+    "PenaltyPath",
     "PolynomialFeatures",
     "Progress",
     "Recommendations",

@@ -23,6 +23,12 @@ RUNS = 32  # A pass hands its blocks to the threads in at most so many stretches
 LIGHT_PASS_BYTES = 12 << 20
 # "logistic 2,500 × 5,000". With more rows, wide X tries descent before its row space.
 LARGE_WIDE_ROWS = 2048
+# "L1" and "search"
+WORKING_SET_SPARE = 64  # The fewest features that a working set has beyond those in use.
+WORKING_SET_PARAMETERS = 2048  # With more in use, a Hessian costs more than it saves.
+SEARCH_GRAM_FEATURES = 2048  # Up to here a search keeps each fold's whole scatter.
+ADMM_BATCH_VALUES = 1 << 15  # Coefficients. Folds with more each get a thread.
+SEARCH_BATCH_VALUES = 1 << 21  # Coefficients that are solved for together.
 # "PCA 100,000 × 2,000"
 LANCZOS_PASSES = 25  # What block Lanczos usually takes, to set against a whole decomposition.
 LANCZOS_SIDE = 500  # Rows and columns. With fewer, a whole decomposition takes milliseconds.

@@ -13,6 +13,16 @@ def minus(xp: Namespace, X: Array, shift: Array, dtype: DType) -> Array:
     return X.minus(shift, dtype) if type(X) is SparseMatrix else xp.subtract_as(X, shift, dtype)
 
 
+def take_columns(xp: Namespace, X: Array, numbers: Array) -> Array:
+    """Some columns of stored rows, by rising numbers."""
+    return X.take_columns(numbers) if type(X) is SparseMatrix else xp.take(X, numbers, axis=1)
+
+
+def times_rows(xp: Namespace, vectors: Array, X: Array) -> Array:
+    """vectors @ Xᵀ, with each vector's results side by side in memory where that is free."""
+    return xp.matmul(X, vectors.T).T if type(X) is SparseMatrix else xp.matmul(vectors, X.T)
+
+
 def count_filled(xp: Namespace, X: Array) -> Array:
     """For each column of stored rows, how many of its values are not 0, or are stored at all."""
     if isinstance(X, SparseMatrix):

@@ -74,6 +74,16 @@ class SparseMatrix:
         values, columns = xp.take(self.values, stored), xp.take(self.columns, stored)
         return replace(self, values=values, columns=columns, starts=starts, weight=weight)
 
+    def take_columns(self, numbers: Array) -> "SparseMatrix":
+        """A copy of some columns of stored rows. Their numbers must rise."""
+        xp, kind = self.xp, self.columns.dtype
+        places = xp.full(self.width, -1, dtype=kind)
+        places[numbers] = xp.arange(numbers.shape[0], dtype=kind)
+        is_kept = (columns := xp.take(places, self.columns)) >= 0
+        before = xp.cumulative_sum(is_kept, dtype=self.starts.dtype, include_initial=True)
+        starts, width = xp.take(before, self.starts), numbers.shape[0]
+        return SparseMatrix(xp, self.values[is_kept], columns[is_kept], starts, width)
+
     def place_of(self, entry: int) -> tuple[int, int]:
         """The row and column of a stored value."""
         return int(self.xp.count_nonzero(self.starts[1:] <= entry)), int(self.columns[entry])

@@ -24,7 +24,7 @@ from xpml.data.targets import (
 
 
 class ClusterRows(Rows):
-    """X is a Dask array. So are `y` and `weight`, cut at the same rows into NumPy chunks."""
+    """X is a Dask array. So are `y`, `weight` and `note`, cut alike into NumPy chunks."""
 
     is_local = False
 
@@ -91,6 +91,9 @@ class ClusterRows(Rows):
         require_some_weight(rows.heaviest)
         return rows
 
+    def noted(self, values: Array) -> Self:
+        return self.but(note=self._spread(values))
+
     def _matching(self, values: Array, name: str) -> Array:
         require_rows(values := chunks.measured(values), name, self.n_rows)
         return chunks.cut_like(values, self.X)
@@ -110,24 +113,30 @@ class ClusterRows(Rows):
 
     def _on_chunk(self, task: Callable[..., Any]) -> Callable[..., Any]:
         """`task(rows, *extras)` as a function of one chunk's arrays."""
-        xp, empty = self.xp, Rows(**vars(self.but(X=None, y=None, weight=None, indexes=None)))
+        xp, blank = self.xp, self.but(X=None, y=None, weight=None, note=None, indexes=None)
+        empty = Rows(**vars(blank))
 
-        def run(first_row: int, X: Array, y: Array, weight: Array, *extras: Any) -> Any:
+        def run(
+            first_row: int, X: Array, y: Array, weight: Array, note: Array, *extras: Any
+        ) -> Any:
             with xp.active():
-                y, weight = move([y, weight], xp)
-                return task(empty.but(X=X, y=y, weight=weight, first_row=first_row), *extras)
+                y, weight, note = move([y, weight, note], xp)
+                return task(
+                    empty.but(X=X, y=y, weight=weight, note=note, first_row=first_row), *extras
+                )
 
         return run
 
     def _summed(self, task: Callable[..., Any], extras: dict[int, Any] | None = None) -> Any:
-        return chunks.summed(self._on_chunk(task), self.X, self.y, self.weight, extras=extras)
+        arrays = self.X, self.y, self.weight, self.note
+        return chunks.summed(self._on_chunk(task), *arrays, extras=extras)
 
     def sum(self, summarise: Callable[[Block], Any], **options: Any) -> Any:
         return self._summed(lambda rows: rows.sum(summarise, **options))
 
     def map(self, formula: Callable[[Block], Array], **options: Any) -> Array:
         task = self._on_chunk(lambda rows: rows.map(formula, **options | {"onto": HOST}))
-        return chunks.mapped(task, self.X, self.y, self.weight)
+        return chunks.mapped(task, self.X, self.y, self.weight, self.note)
 
     def probe(self, count: int) -> Block:
         places = _by_chunk(self.X.chunks[0], count)

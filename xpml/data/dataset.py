@@ -31,6 +31,7 @@ class Dataset:
     n_classes: int = 0
     weight: Array | None = None
     note: Array | None = None
+    unscale: Array | None = None  # A factor on each column, applied first.
     rotation: tuple[Array, Array] | None = None  # (origin, V): X becomes (X − origin) V.
     shift: Array | None = None  # Then subtracted from every row.
     transform: Callable[[Array], Array] | None = None  # Then applied to a block's X.
@@ -72,6 +73,10 @@ class Dataset:
 
     def read_labels(self, y: Any, name: str) -> Labels:
         return read_labels(y, self.xp, name)
+
+    def noted(self, values: Array) -> Self:
+        """The rows with this host vector as their `note`."""
+        return self.but(note=move(values, self.xp))
 
     def weighted(self, sample_weight: Any) -> Self:
         """The rows with the user's weights, if there are any."""

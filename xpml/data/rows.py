@@ -82,6 +82,8 @@ class Rows(Dataset):
         """The block of these rows of X, which are a slice of all, some numbered ones, or all."""
         xp, dtype = self.xp, self.dtype
         X = move(X, xp)
+        if self.unscale is not None:
+            X = xp.cast(X, xp.double) * self.unscale
         if self.rotation is not None:
             X = xp.matmul(minus(xp, X, self.rotation[0], xp.double), self.rotation[1])
         X = xp.as_operand(X, dtype) if self.shift is None else minus(xp, X, self.shift, dtype)
@@ -199,7 +201,7 @@ class Rows(Dataset):
         is_ready = self.shift is None and namespace_of(self.X) is xp and self.X.dtype == self.dtype
         is_view = is_ready and (not self.is_dense or xp.slices_freely(self.X))
         copies = (not is_view) + (self.transform is not None) + 2 * self._streams
-        copies += 2 * (self.rotation is not None)
+        copies += 2 * (self.rotation is not None) + 2 * (self.unscale is not None)
         return (scratch + copies * self.row_size) * xp.itemsize(self.dtype)
 
     def _at_once(self, size: int, scratch: int) -> int:

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,20 @@ def unless_auto(check: Callable[..., Any], name: str, value: Any, **bounds: Any)
     if isinstance(value, str) and value != "auto":
         raise ValueError(f"{name} must be 'auto' or a number, not {value!r}.")
     return None if isinstance(value, str) else check(name, value, **bounds)
+
+
+def candidates(name: str, value: Any) -> list[float] | None:
+    """A number or several as a falling list without repeats; or `None` for "auto"."""
+    if (
+        isinstance(value, float | str)
+        or not isinstance(value, Iterable)
+        or getattr(value, "ndim", 1) == 0
+    ):
+        return None if (one := unless_auto(number, name, value)) is None else [one]
+    values = value.tolist() if hasattr(value, "tolist") else value
+    if not (found := sorted({number(name, one) for one in values}, reverse=True)):
+        raise ValueError(f"{name} must be a number, 'auto' or a list of numbers, but is empty.")
+    return found
 
 
 def flag(name: str, value: Any) -> bool:

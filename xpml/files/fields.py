@@ -63,12 +63,12 @@ class Field:
         self.require(low <= self._of_type("an integer", int) <= high, f"from {low} to {high}")
         return self.value
 
-    def floats(self, *shape: int | None) -> Array:
+    def floats(self, *shape: int | None, may_be_nan: bool = False) -> Array:
         if self._is_saving and isinstance(self.value, float | int | np.floating):
             self.value = np.asarray(self.value * 1.0)  # As an array, a scalar keeps its width.
         array = self._shaped(*shape)
         self.require(array.dtype in (np.float32, np.float64), "float32 or float64")
-        self.require(not np.isnan(array.min(initial=0)), "free of NaN")
+        self.require(may_be_nan or not np.isnan(array.min(initial=0)), "free of NaN")
         self.value = array if shape or self._is_saving else array[()]
         return array
 

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import numbers
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from xpml.backend import Array
 from xpml.backend.random import generator
 from xpml.data.arrays import float_name
+from xpml.data.folds import UNSAVED
 from xpml.data.frames import OUTPUTS
 from xpml.files.archive import read_arrays, write_arrays
 from xpml.files.migration import from_format_1
@@ -46,6 +48,8 @@ def write_models(path: Any, models: list[Contents], is_chain: bool) -> None:
 
 def _plain_params(params: dict[str, Any]) -> dict[str, Any]:
     plain = {name: value for name, value in params.items() if name != "callback"}
+    if not isinstance(plain.get("cv", 0), numbers.Integral):
+        plain["cv"] = UNSAVED
     if plain["dtype"] is not None:
         plain["dtype"] = float_name(plain["dtype"])
     if isinstance(plain.get("random_state"), np.random.Generator | np.random.RandomState):

@@ -25,9 +25,14 @@ def from_format_1(entry: dict[str, Any]) -> dict[str, Any]:
         state[name] = _with_plain_records(node, params)
     if kind in ("LinearRegression", "LogisticRegression", "PCA"):
         state["method"] = "not recorded"
+    if kind in ("LinearRegression", "LogisticRegression"):
+        params = params | {"l1": 0.0, "cv": 5, "standardize": "auto"}
+        l2 = params["l2"] if type(params["l2"]) in (int, float) and params["l2"] > 0 else 0.0
+        state |= {"l1": 0.0, "l2": l2}
     if kind == "StandardScaler":
         state["count"] = state["n_samples_seen"]
     return entry | {
+        "params": params,
         "fitted": {name: node for name, node in state.items() if name not in _RESUMING},
         "resuming": {name: node for name, node in state.items() if name in _RESUMING},
     }

@@ -69,6 +69,12 @@ class Moments:
         scatter = self.scatter + other.scatter + between
         return Moments(weight, mean, scatter, rounding, max(self.eps, other.eps))
 
+    def scaled(self, factors: Array) -> "Moments":
+        """The moments with each feature times its factor."""
+        both = padded_factors(factors, self.mean)
+        scatter = self.scatter * (factors**2 if self.scatter.ndim == 1 else factors[:, None] * both)
+        return Moments(self.weight, self.mean * both, scatter, self.rounding * factors, self.eps)
+
     def shift(self) -> Array | None:
         """The features' mean, or `None` if it is so near zero that products need no centring."""
         return self.mean[: self.scatter.shape[0]] if self.is_off_centre() else None
@@ -148,6 +154,12 @@ def _floors(
     """What a correlation matrix must exceed: its norm over `limit`, and the values' rounding."""
     noise = xp.minimum(rounding * root_weight / scale, _MOST_ROUNDING)
     return xp.minimum(row_sum, 3 * xp.sqrt(row_square)) / limit + noise * noise
+
+
+def padded_factors(factors: Array, mean: Array) -> Array:
+    """With a 1 for each target that follows the features in `mean`."""
+    xp = namespace_of(mean)
+    return xp.concat([factors, xp.ones(mean.shape[0] - factors.shape[0], dtype=xp.double)])
 
 
 def pooled(weight: float, mean: Array, more: float, its_mean: Array) -> tuple[float, Array, Array]:
@@ -241,7 +253,7 @@ def _is_sound_in_float32(xp: Namespace, offset: Array, variance: Array, spread: 
 
 @elementwise
 def _double_rounding(xp: Namespace, mean: Array, variance: Array) -> Array:
-    """Regressions a unit in the last place of a typical value."""
+    """Half a unit in the last place of a typical value."""
     return xp.eps(xp.double) / 2 * xp.sqrt(variance + mean * mean)
 
 

@@ -6,7 +6,14 @@ from xpml.backend import Array, Namespace, namespace_of
 from xpml.data import Block, Rows
 from xpml.files.fields import Fields
 from xpml.linalg.gram_root import gram_root
-from xpml.linalg.moments import DOUBLE_CONDITION, Moments, moments, pooled, precise_moments
+from xpml.linalg.moments import (
+    DOUBLE_CONDITION,
+    Moments,
+    moments,
+    padded_factors,
+    pooled,
+    precise_moments,
+)
 
 #: Up to this condition, the normal equations need no correction on rows that are gone.
 STREAM_CONDITION = DOUBLE_CONDITION / 100
@@ -46,6 +53,11 @@ class ScatterRoot:
         xp = self.xp
         root = self._compressed(xp, [self.weight**0.5 * self.mean[None, :], self.root])
         return ScatterRoot(self.weight, xp.zeros_like(self.mean), root, self.rounding)
+
+    def scaled(self, factors: Array) -> "ScatterRoot":
+        """The summary with each feature times its factor."""
+        both = padded_factors(factors, self.mean)
+        return ScatterRoot(self.weight, self.mean * both, self.root * both, self.rounding * factors)
 
     def padded_root(self) -> Array:
         """The root, with a row of zeros if it has none, which LAPACK would refuse."""

@@ -17,7 +17,7 @@ class WideMatrix:
         m = self._m = rows.n_rows
         self.rows, self.is_centred = rows, centre
         require_square(xp, m, "use fewer rows")
-        self.columns = Rows(xp, rows.X.T, xp.double)
+        self.columns = Rows(xp, rows.X.T, xp.double, weight=rows.unscale)
         weight = rows.weights()
         self.root_weight = xp.sqrt(weight)[:, None]
         #: Centred rows have no part along this unit vector.
@@ -42,7 +42,7 @@ class WideMatrix:
         """Some columns, as rows. Starting from an actual row leaves no large mean to cancel."""
         is_moved = self._is_far or (is_exact and self.is_centred)
         A = block.X - block.X[:, self.anchor][:, None] if is_moved else block.X
-        return A if self.rows.weight is None else A * self.root_weight.T
+        return block.weighted(A if self.rows.weight is None else A * self.root_weight.T)
 
     def levelled(self, vectors: Array) -> Array:
         """Columns of m entries, without their part along the level; that is centring."""

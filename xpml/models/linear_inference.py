@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from xpml.backend import move
 from xpml.data import settings
 from xpml.metrics.summary import Summary, summary_of
 from xpml.models.linear_base import LinearModel

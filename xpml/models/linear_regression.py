@@ -1,6 +1,6 @@
 """Least squares and ridge regression."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from xpml.backend import Array
@@ -10,20 +10,25 @@ from xpml.data import Rows
 from xpml.files.fields import Fields
 from xpml.linalg.moments import Moments
 from xpml.linalg.square_roots import ScatterRoot, declare_summary, extended
+from xpml.models.linear_base import scale_from
 from xpml.models.linear_inference import InferredModel
-from xpml.objectives.losses import SQUARED
+from xpml.objectives.penalties import Penalty
 from xpml.optimize.monitor import Progress
 from xpml.solvers.linear.check import USUAL_TOL
 from xpml.solvers.linear.from_summary import from_summary
 
 
 class LinearRegression(InferredModel, Regressor):
-    """Minimises (‖θ₀ + Xθ' − y‖² + λ‖θ'‖²) / 2m, for one target or many.
+    """Minimises (‖θ₀ + Xθ' − y‖² + λ₂‖θ'‖²) / 2m + λ₁‖θ'‖₁ / m, for one target or many.
 
     Where several θ' fit equally well, the result is the shortest.
 
     Args:
-        l2: λ, which is the `alpha` of scikit-learn's `Ridge`. 0 is ordinary least squares.
+        l2: λ₂, the `alpha` of scikit-learn's `Ridge`; or "auto" or a list, to cross-validate.
+        l1: λ₁, which makes coefficients exactly 0. Like `l2`, it may be "auto" or a list.
+        cv: For a search: a count of shuffled folds, a splitter, or (train, test) row numbers.
+        standardize: Whether each coefficient is penalised times its column's deviation. "auto" is
+            true if a penalty is "auto". `coef_` is in your units either way.
         fit_intercept: Whether to fit θ₀, which is never penalised.
         solver: "auto" solves directly, or by conjugate gradients on thousands of sparse columns.
             "lbfgs", "gd", "sgd" and "adam" iterate.
@@ -45,6 +50,9 @@ class LinearRegression(InferredModel, Regressor):
         intercept_: θ₀, a scalar or (k,).
         rank_: The rank of X, centred if there is an intercept; `None` after an iterative fit.
         method_: The route that gave the result, such as "normal equations".
+        l1_: The L1 penalty in use.
+        l2_: The L2 penalty in use.
+        path_: After a search, the `PenaltyPath` of all candidates.
 
     Example:
         >>> import xpml
@@ -58,8 +66,11 @@ class LinearRegression(InferredModel, Regressor):
 
     def __init__(
         self,
-        l2: float = 0.0,
+        l2: float | str | Sequence[float] = 0.0,
         *,
+        l1: float | str | Sequence[float] = 0.0,
+        cv: Any = 5,
+        standardize: bool | str = "auto",
         fit_intercept: bool = True,
         solver: str = "auto",
         learning_rate: float | str = "auto",
@@ -83,8 +94,7 @@ class LinearRegression(InferredModel, Regressor):
         fitted["coef", "coef_"].finite(*targets, n)
         fitted["intercept", "intercept_"].finite(*targets)
         fitted.nullable("rank", "rank_").whole(0, n)
-        fitted["method", "method_"].text()
-        cls._declare_progress(fitted)
+        cls._declare_fit(fitted, *targets, n)
         declare_summary(resuming, "_summary_", n, targets[0] if targets else 1)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -92,8 +102,7 @@ class LinearRegression(InferredModel, Regressor):
         descent = self._descent("lbfgs")
         with self._fitting(X, sample_weight, self._is_warm() and not descent.is_automatic) as rows:
             rows = self._with_targets(rows, y)
-            objective = self._objective(rows, SQUARED)
-            found = self._minimise(objective, descent, lambda: rows.targets().mean())
+            found = self._minimise(rows, descent, lambda: rows.targets().mean())
             self.rank_, self._summary_ = found.rank, found.summary
         return self
 
@@ -103,12 +112,14 @@ class LinearRegression(InferredModel, Regressor):
             return self
         with self._fitting(X, sample_weight, resume=True) as rows:
             rows = self._with_targets(rows, y)
-            objective = self._objective(rows, SQUARED)
+            l2, standardize = self._streamed_l2()
             summary = self._summary_ = extended(self._last_summary(), rows)
+            scale = scale_from(summary.diagonal(), rows) if standardize and l2 else None
+            objective = self._objective(rows, Penalty(l2, 0.0, scale))
             with self._monitored(USUAL_TOL) as monitor:
                 found, verdict = from_summary(summary, objective)
                 monitor.conclude(found.stop, verdict.objection)
-                self._keep_fit(found, verdict.needs_float64, rows)
+                self._keep_fit(found, verdict.needs_float64, objective)
             self.rank_ = found.rank
         return self
 

@@ -1,25 +1,30 @@
 """Binary, one-vs-all and softmax logistic regression."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from xpml.base.classifier import Classifier
 from xpml.base.saving import declare_features
 from xpml.files.fields import Fields
 from xpml.models.linear_inference import InferredModel
+from xpml.objectives.penalties import Penalty
 from xpml.optimize.monitor import Progress
 from xpml.optimize.streams import IMPLIED_ROWS, Stream
 from xpml.solvers.linear.streams import linear_epoch
 
 
 class LogisticRegression(InferredModel, Classifier):
-    """Minimises the mean cross-entropy of the logits θ₀ + Xθ', plus λ‖θ'‖² / 2m.
+    """Minimises the mean cross-entropy of the logits θ₀ + Xθ', plus (λ₂‖θ'‖² / 2 + λ₁‖θ'‖₁) / m.
 
     Features need no scaling: the solver adapts to their units, and λ stays in yours.
 
     Args:
-        l2: λ, which is `1 / C` in scikit-learn. 0 is maximum likelihood.
+        l2: λ₂, which is `1 / C` in scikit-learn; or "auto" or a list, to cross-validate.
+        l1: λ₁, which makes coefficients exactly 0. Like `l2`, it may be "auto" or a list.
+        cv: For a search: a count of shuffled folds, a splitter, or (train, test) row numbers.
+        standardize: Whether each coefficient is penalised times its column's deviation. "auto" is
+            true if a penalty is "auto". `coef_` is in your units either way.
         fit_intercept: Whether to fit θ₀, which is never penalised.
         multiclass: For three or more classes, "softmax", or "one_vs_all" for a sigmoid each.
         class_weight: "balanced", or a dict from label to a factor on its rows' weights.
@@ -41,6 +46,9 @@ class LogisticRegression(InferredModel, Classifier):
         classes_: The labels, sorted.
         coef_: θ', of shape (1, n) for two classes and otherwise (classes, n).
         intercept_: θ₀, of shape (1,) or (classes,).
+        l1_: The L1 penalty in use.
+        l2_: The L2 penalty in use.
+        path_: After a search, the `PenaltyPath` of all candidates.
 
     Example:
         >>> import xpml
@@ -54,8 +62,11 @@ class LogisticRegression(InferredModel, Classifier):
 
     def __init__(
         self,
-        l2: float = 1.0,
+        l2: float | str | Sequence[float] = 1.0,
         *,
+        l1: float | str | Sequence[float] = 0.0,
+        cv: Any = 5,
+        standardize: bool | str = "auto",
         fit_intercept: bool = True,
         multiclass: str = "softmax",
         class_weight: Any = None,
@@ -81,9 +92,8 @@ class LogisticRegression(InferredModel, Classifier):
         k = coef.finite(None, n).shape[0]
         coef.require(k not in (0, 2), "one row, or one for each of three or more classes")
         fitted["intercept", "intercept_"].finite(k)
-        fitted["method", "method_"].text()
         cls._declare_classes(fitted, k)
-        cls._declare_progress(fitted)
+        cls._declare_fit(fitted, k, n)
         resuming["stream", "_stream_"].record(Stream, n, k, (1 + n) * k)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -92,7 +102,7 @@ class LogisticRegression(InferredModel, Classifier):
             rows, totals = self._with_labels(rows, y)
             descent = self._descent("lbfgs")
             priors = rows.xp.asarray(self._prior_logits(totals), dtype=rows.xp.double)
-            self._minimise(self._objective(rows, self._loss), descent, lambda: priors)
+            self._minimise(rows, descent, lambda: priors)
             self._stream_ = Stream(rows.total_weight, rows.n_rows, rows.n_rows)
         return self
 
@@ -106,7 +116,16 @@ class LogisticRegression(InferredModel, Classifier):
             known = 0 if is_first else IMPLIED_ROWS  # A `coef_` set by hand comes with no stream.
             stream = getattr(self, "_stream_", Stream(known, known, known)).including(rows)
             rows = self._kept_as(rows, self._needs_float64_ or stream.outgrows(rows))
-            objective = self._objective(rows, self._loss)
+            l2, standardize = self._streamed_l2()
+            if standardize and self._scale_ is None:
+                raise ValueError(
+                    "partial_fit cannot standardise by rows that it has yet to see: call fit "
+                    "first, or scale X and set standardize=False."
+                )
+            objective = self._objective(
+                rows, Penalty(l2, 0.0, self._scale_ if standardize else None)
+            )
+            self._keep_penalty(objective.penalty)
             theta = xp.zeros((1 + rows.n_features, rows.n_outputs), dtype=xp.double)
             theta = theta if is_first else self._start(objective)
             theta, cost, self._stream_ = linear_epoch(objective, theta, descent, stream)

@@ -62,6 +62,13 @@ class LinearObjective:
         """The same formula on other rows."""
         return LinearObjective(rows, self.loss, self.penalty, self.intercept)
 
+    def standardised(self) -> "LinearObjective":
+        """The same costs on columns that are divided by the penalty's scale, which is then 1."""
+        rows = self.rows.but(unscale=1 / self.penalty.scale[:, 0])
+        return LinearObjective(
+            rows, self.loss, Penalty(self.penalty.l2, self.penalty.l1), self.intercept
+        )
+
     def in_float64(self) -> "LinearObjective":
         return self.on(self.rows.in_float64())
 

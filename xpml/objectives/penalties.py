@@ -57,6 +57,12 @@ class Penalty:
         return Penalty(self.l2 * share, self.l1 * share, self.scale)
 
 
+def standard_scale(xp: Namespace, mean: Array, variance: Array, eps: float) -> Array:
+    """Each column's deviation; or its size, if it varies by no more than a float of this `eps`."""
+    deviation, size = xp.sqrt(xp.maximum(variance, 0.0)), xp.abs(mean)
+    return xp.where(deviation > eps / 4 * size, deviation, xp.where(size > 0, size, 1.0))
+
+
 @elementwise
 def shrunk(xp: Namespace, x: Array, threshold: Array) -> Array:
     """x moved towards 0 by the threshold, but not past it: the proximal step of L1."""

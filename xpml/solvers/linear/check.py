@@ -1,7 +1,8 @@
 """The check of a linear or logistic fit.
 
 Moving one coefficient, with the intercept following it, would gain gⱼ² / 2Hⱼⱼ. At the optimum that
-is negligible for every column, whatever its units. The result must also survive being stored as
+is negligible for every column, whatever its units. With L1, gⱼ is the least subgradient, and the
+duality gap must be small too. The result must also survive being stored as
 floats: X @ coef_ + intercept_ can cancel most of its digits.
 """
 
@@ -19,8 +20,10 @@ from xpml.linalg.moments import Moments, centred_targets
 from xpml.linalg.square_roots import ScatterRoot
 from xpml.objectives.centring import centred, slopes_gradient
 from xpml.objectives.linear_model import LinearObjective
+from xpml.objectives.penalties import Penalty, least_gradient
 from xpml.optimize.monitor import Monitor
 from xpml.optimize.result import Result, Stop
+from xpml.optimize.stopping import PROOF_SLACK
 from xpml.solvers.linear.sampling import Sampler
 
 #: The relative gap in cost that a fit aims for, unless it is stochastic or the user says otherwise.
@@ -142,7 +145,7 @@ def _costs(objective: LinearObjective, theta: Array) -> Array:
     blank = rows.but(y=rows.y if rows.y.ndim == 2 else rows.y[:, None]).targets()
     blank = blank.but(y=rows.y, n_classes=rows.n_classes)
     zeros = xp.zeros((blank.n_features, theta.shape[1]), dtype=xp.double)
-    return objective.on(blank)(xp.concat([theta[:1, :], zeros]))[0]
+    return replace(objective, rows=blank, penalty=Penalty())(xp.concat([theta[:1, :], zeros]))[0]
 
 
 def check(
@@ -230,8 +233,19 @@ def _judged(
     centre = xp.concat([xp.zeros(1, dtype=xp.double), centre])[:, None]
     size = xp.sum(_squared_terms(xp, theta, centre, curvature, curvature[0, :]), axis=0)
     gain = tol * rows.total_weight * (costs + least * unit)
+    if objective.penalty.l1:
+        slopes = least_gradient(xp, theta[1:, :], gradient[1:, :], objective.penalty.threshold)
+        gradient = xp.concat([gradient[:1, :], slopes])
     excess = _excess(xp, gradient, curvature, curvature[0, :], centre, size, gain, eps, tol)
     worst, blur = xp.scalars(xp.max(excess), xp.max(size / unit))
+    if objective.penalty.l1 and worst <= 1:
+        # In huge units λ is below a gradient's rounding, so a sliver of each gradient is forgiven.
+        fine = _excess(
+            xp, gradient, curvature, curvature[0, :], centre, size, gain / PROOF_SLACK, eps, tol
+        )
+        left = gradient * xp.maximum(1 - 1 / xp.sqrt(fine + 1e-300), 0.0)
+        gaps = duality_gaps(objective, theta[1:, :], left[1:, :], rows.total_weight * costs)
+        worst = float(xp.max(gaps / (PROOF_SLACK * gain)))
     is_sharp = xp.eps(xp.float32) ** 2 * blur <= _SINGLE_BLUR**2
     needs_float64 = not is_sharp or (rows.uses_float32 and not xp.max(abs(theta)) < _LARGEST_SINGLE)
     objection = None
@@ -245,6 +259,20 @@ def _judged(
             "for wild values or for nearly equal columns, or raise l2."
         )
     return Verdict(objection, needs_float64)
+
+
+def duality_gaps(objective: LinearObjective, slopes: Array, least: Array, costs: Array) -> Array:
+    """A bound on what is left to gain of m times each cost, from the slopes' least subgradient.
+
+    The dual point is the residuals times the largest share s at which no gradient exceeds λ₁.
+    """
+    xp, threshold = objective.rows.xp, objective.penalty.threshold
+    axis = None if objective.loss.couples_outputs else 0
+    pull = xp.abs(least - threshold * xp.where(slopes == 0, -xp.sign(least), xp.sign(slopes)))
+    s = 1 / xp.maximum(xp.max(pull / threshold, axis=axis), 1.0)
+    lasso = xp.sum(threshold * xp.abs(slopes), axis=axis)
+    smooth = (1 - s) ** (2 if objective.loss.is_quadratic else 1) * (costs - lasso)
+    return smooth + (1 - s) * lasso + s * xp.sum(least * slopes, axis=axis)
 
 
 @elementwise
@@ -280,7 +308,7 @@ def _curvature(objective: LinearObjective, theta: Array, centre: Array, is_exact
     # In float64, where the squares of any float32 fit.
     sampler = Sampler(objective.on(rows.but(shift=centre, dtype=xp.double)))
     sums = sampler.exact_sums(moved, 2) if is_exact else sampler.probed_diagonal(moved, 512)
-    return xp.concat([sums[:1, :], sums[1:, :] + objective.penalty.l2])
+    return xp.concat([sums[:1, :], sums[1:, :] + objective.penalty.curvature])
 
 
 def target_unit(rows: Rows) -> Array:

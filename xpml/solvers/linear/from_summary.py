@@ -25,6 +25,9 @@ from xpml.solvers.linear.task import cutoffs
 def from_summary(summary: Summary, objective: LinearObjective) -> tuple[Proposal, Verdict]:
     """The objective has the rows of the last batch."""
     rows, xp, n = objective.rows, objective.rows.xp, objective.rows.n_features
+    if (scale := objective.penalty.scale) is not None:
+        found, verdict = from_summary(summary.scaled(1 / scale[:, 0]), objective.standardised())
+        return replace(found, x=xp.concat([found.x[:1, :], found.x[1:, :] / scale])), verdict
     found, root = solved(summary, objective, Cutoff.usual(objective.penalty.l2))
     is_near = root is None and not has_far_intercept(xp, found.x, summary.mean[n:])
     if is_near and not rows.uses_float32:

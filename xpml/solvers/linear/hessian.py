@@ -253,12 +253,12 @@ def least_curvature(xp: Namespace, squares: Array, l2: float) -> float:
     return l2 or 1e-3 * usual_square(xp, squares)
 
 
-def joint_hessian(xp: Namespace, gram: Array, penalty: Array) -> Array:
+def joint_hessian(xp: Namespace, gram: Array, penalty: Array, stiffening: float = 1.0) -> Array:
     """The softmax Hessian from Σ ppᵀ ⊗ xxᵀ and each parameter's λ, without cancelling in p − p²."""
     size, k = penalty.shape[0], gram.shape[0] // penalty.shape[0]
     same = xp.eye(k, dtype=xp.double)[:, None, :, None]
     between = xp.reshape(gram, (k, size, k, size)) * (1 - same)
     within = xp.sum(between, axis=2) + xp.diag(penalty)
     # Adding one vector to every class changes nothing; stiffening that keeps H invertible.
-    stiff = xp.diag(xp.min(xp.linalg.diagonal(within), axis=0) / k)[None, :, None, :]
+    stiff = xp.diag(xp.min(xp.linalg.diagonal(within), axis=0) * (stiffening / k))[None, :, None, :]
     return xp.reshape(same * within[:, :, None, :] - between + stiff, gram.shape)

@@ -34,18 +34,18 @@ def proposals(task: Task) -> Iterator[Proposal]:
     first, *others = cutoffs(objective)
     retries = [first] * (rows.uses_float32 and first is Cutoff.EXACT) + others
     for i, cutoff in enumerate([first, *retries]):
-        found = _direct(objective.in_float64() if i else objective, cutoff)
+        found = _direct(objective.in_float64() if i else objective, cutoff, task.moments)
         if monitor.n_iter:  # It finishes an iterative fit, on columns too many to keep squared.
             found.rank = found.summary = None
             monitor.record(float(rows.xp.sum(objective(found.x)[0])), found.x, task.describe)
         yield found
 
 
-def _direct(objective: LinearObjective, cutoff: Cutoff) -> Proposal:
+def _direct(objective: LinearObjective, cutoff: Cutoff, known: Moments | None) -> Proposal:
     rows, xp = objective.rows, objective.rows.xp
     is_large = rows.nbytes > speed.FREE_REFINEMENT_BYTES
     goal = 2e-5 if rows.uses_float32 else 1e-13 if is_large else 2e-14  # A relative error.
-    first = None if rows.is_wide else moments(rows)
+    first = None if rows.is_wide else known or moments(rows)
     if first and first.is_conditioned(min(goal / first.eps, DOUBLE_CONDITION)):
         found = solved(first, objective, cutoff)[0]
         # An intercept that is a small difference of large means has lost digits all the same.

@@ -1,18 +1,20 @@
 """Every choice of route for a linear or logistic fit. docs/architecture.md shows the table."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from xpml import speed
 from xpml.backend import Array
 from xpml.linalg.columns import require_tame
+from xpml.linalg.moments import Moments
 from xpml.linalg.square_roots import is_worth_keeping, summarise
 from xpml.linalg.wide_matrix import WideMatrix
 from xpml.objectives.linear_model import LinearObjective
 from xpml.objectives.penalties import Trait
 from xpml.optimize.descent import Descent
 from xpml.optimize.monitor import Monitor
-from xpml.solvers.linear import conjugate, least_squares, newton, preconditioned, textbook
+from xpml.solvers.linear import conjugate, lasso, least_squares, newton, preconditioned, textbook
 from xpml.solvers.linear.check import Best, Proposal, decided
 from xpml.solvers.linear.task import Rotation, Task, cutoffs
 
@@ -45,6 +47,8 @@ CG = Route("conjugate gradients", conjugate.proposals)
 DESCENT = Route("descent", preconditioned.proposals)
 BRIEF_DESCENT = Route("brief descent", preconditioned.brief_proposals)
 CAREFUL = Route("careful", preconditioned.careful_proposals, _ROTATES)
+PROXIMAL = Route("proximal Newton", lasso.newton_proposals, frozenset())
+ORTHANT = Route("orthant-wise", lasso.orthant_proposals, frozenset())
 RESTARTS = Route("restarts", preconditioned.restarted_proposals)
 
 #: A line gives its routes in the order in which they are tried.
@@ -61,6 +65,7 @@ TABLE = [
     ("auto",       "any",       "small",      [NEWTON, DESCENT, CAREFUL]),
     ("any",        "any",       "very broad", [DESCENT, RESTARTS]),
     ("any",        "any",       "any",        [DESCENT, CAREFUL]),
+    ("auto",       "any",       "any",        [PROXIMAL, ORTHANT]),
 ]
 # fmt: on
 
@@ -87,7 +92,9 @@ def plan(objective: LinearObjective, descent: Descent) -> list[Route]:
     allowed = ([route for route in line if traits >= route.needs] for line in lines)
     if routes := next(filter(None, allowed), None):
         return routes
-    raise ValueError(f"solver={descent.solver!r} cannot minimise this penalty: use solver='auto'.")
+    raise ValueError(
+        f"solver={descent.solver!r} cannot make the exact zeros of l1: use solver='auto'."
+    )
 
 
 def _proposals(task: Task) -> Iterator[Proposal]:
@@ -96,13 +103,31 @@ def _proposals(task: Task) -> Iterator[Proposal]:
 
 
 def fitted(
-    objective: LinearObjective, descent: Descent, monitor: Monitor, start: Callable[[], Array]
+    objective: LinearObjective,
+    descent: Descent,
+    monitor: Monitor,
+    start: Callable[[], Array],
+    known: Moments | None = None,
 ) -> tuple[Proposal, bool]:
-    """Minimise the objective. The second result says whether float32 would spoil the first."""
+    """Minimise the objective. The second result says whether float32 would spoil the first.
+
+    `known` is the moments of its rows, if a search has measured them.
+    """
+    rows, xp, penalty = objective.rows, objective.rows.xp, objective.penalty
     if descent.is_stochastic:
-        objective.rows.require_local(f"solver={descent.solver!r}, unlike 'auto',")
+        rows.require_local(f"solver={descent.solver!r}, unlike 'auto',")
     if objective.loss.couples_outputs:  # Two classes' weights would have to agree past any float.
-        require_tame(objective.rows, "softmax")
-    best = Best(objective, start)
-    task = Task(objective, descent, monitor, lambda: best.theta)
-    return decided(objective, _proposals(task), best, monitor)
+        require_tame(rows, "softmax")
+    if penalty.scale is None or penalty.l1:
+        best = Best(objective, start)
+        task = Task(objective, descent, monitor, lambda: best.theta, moments=known)
+        return decided(objective, _proposals(task), best, monitor)
+    # On columns that are divided by their scales, it is plain ridge.
+    unscale = 1 / penalty.scale[:, 0]
+    factors = xp.concat([xp.ones((1, 1), dtype=xp.double), penalty.scale])
+    objective = objective.standardised()
+    best, known = Best(objective, lambda: start() * factors), known and known.scaled(unscale)
+    task = Task(objective, descent, monitor, lambda: best.theta, lambda x: x / factors, 0, known)
+    found, needs_float64 = decided(objective, _proposals(task), best, monitor)
+    summary = found.summary and found.summary.scaled(penalty.scale[:, 0])
+    return replace(found, x=found.x / factors, summary=summary), needs_float64

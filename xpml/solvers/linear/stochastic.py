@@ -29,7 +29,8 @@ def linear_epochs(
     """Mini-batch training of θ, as a network without hidden layers."""
     rows, xp = objective.rows, objective.rows.xp
     network = Network((rows.n_features, rows.n_outputs), objective.loss)
-    as_network = NetworkObjective(rows, network, network.penalties(xp, objective.penalty.l2))
+    ridge = xp.concat([0 * theta[:1, :], objective.penalty.curvature + 0 * theta[1:, :]])
+    as_network = NetworkObjective(rows, network, xp.reshape(ridge, (-1,)))
     batch = 256 if descent.rate else min(max(rows.n_rows // 500, 1024), 16384)
     rng = generator(descent.random_state, stream)
     epochs = Epochs(as_network, xp.reshape(theta, (-1,)), descent, rng, batch, 0.0, known_weight)

@@ -49,7 +49,7 @@ def _coordinates(
         is_guide = seen > 0.5 or features.count >= IMPLIED_ROWS
         unscale = xp.minimum(unscale, xp.minimum(slopes, unsize) + is_guide * seen**2 * unscale)
     # Beside the loss, which curves by at most 1 / 4.
-    stiffness = 4 * objective.penalty.l2 / stream.weight
+    stiffness = 4 * (objective.penalty.curvature + 0 * theta[1:, :])[:, 0] / stream.weight
     unscale = unscale / xp.sqrt(1 + stiffness * unscale**2)
     return centred_and_scaled(xp, mean, unscale, float(objective.intercept))
 

@@ -7,10 +7,10 @@ from functools import partial
 from typing import NamedTuple
 
 from xpml import speed
-from xpml.backend import Array, move
+from xpml.backend import Array
 from xpml.data import Rows
 from xpml.data.arrays import is_float32
-from xpml.linalg.moments import Cutoff
+from xpml.linalg.moments import Cutoff, Moments
 from xpml.linalg.row_space import GramSpace, row_space
 from xpml.linalg.wide_matrix import WideMatrix
 from xpml.objectives.centring import centred, through
@@ -52,9 +52,9 @@ class Rotation(NamedTuple):
         X = xp.where(root > 0, space.image() / root, 0.0) if space.rank else 0 * root
         origin = xp.zeros(wide.rows.n_features, dtype=xp.double)
         if wide.is_centred:  # One of the rows serves as well as their mean, and takes no pass.
-            origin = xp.cast(move(wide.rows.X[wide.anchor, :], xp), xp.double)
+            origin = wide.rows.features().in_float64().block(wide.anchor, wide.anchor + 1).X[0, :]
             X = X - X[wide.anchor, :]
-        rows = wide.rows.but(X=X, dtype=xp.double, names=None)
+        rows = wide.rows.but(X=X, dtype=xp.double, names=None, unscale=None)
         if not space.rank:
             nothing = xp.zeros((wide.rows.n_features, 0))
             return cls.to_basis(wide.rows, space.name, origin, nothing)._replace(rows=rows)
@@ -85,6 +85,7 @@ class Task:
     start: Callable[[], Array]  # The best θ so far, which each failed proposal may have improved.
     describe: Callable[[Array], Array] = lambda theta: theta  # To the user's θ, for a callback.
     first_step: int = 0
+    moments: Moments | None = None  # Those of the rows, if a search has measured them.
 
     @property
     def patience(self) -> float:
@@ -103,6 +104,7 @@ class Task:
             start=lambda: rotation.project(self.start()),
             describe=lambda theta: self.describe(rotation.lift(theta)),
             first_step=self.monitor.n_iter,
+            moments=None,
         )
         for found in route(inner):
             name = f"{rotation.name}, {found.route}"

@@ -1,0 +1,153 @@
+"""Fits for every fold and penalty that take passes over X, each of which serves many."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import islice
+
+from xpml.backend import Array
+from xpml.linalg.pencil import Pencil
+from xpml.objectives.penalties import least_gradient
+from xpml.solvers.linear.check import EXACT_FIT
+from xpml.solvers.linear.lasso import newton_for
+from xpml.solvers.linear.proximal_newton import ProximalNewton
+from xpml.solvers.linear.quasi_newton import preconditioned_steps
+from xpml.solvers.linear.search.folded import Folded
+from xpml.solvers.linear.search.from_moments import pencil_of
+from xpml.solvers.linear.variants import Variants
+
+_TOL = 1e-9  # Of each cost. Held-out losses are then right to about 1e-5.
+_RUNS = 12, 25, 50, 100, 100, 100, 100  # Steps. After each, the finished candidates leave.
+_INNER_STEPS = 8  # Of conjugate gradients, for the features that L1 leaves free.
+_MOST_NEWTON_STEPS = 100
+
+
+def in_one_batch(folded: Folded, l1: Array, l2: Array) -> Array:
+    """L-BFGS on all rows for every candidate; and from there, on every fold."""
+    xp, has_l1 = folded.xp, bool(folded.xp.any(l1 > 0))
+    pencil = pencil_of(folded, l2) if folded.is_full and not has_l1 else None
+    start = xp.repeat(folded.start()[:1, ...], l1.shape[0], axis=1)
+    whole = _minimised(folded, slice(1), l1, l2, start, pencil)
+    if (others := folded.train.shape[0] - 1) == 0:
+        return whole
+    return xp.concat(
+        [
+            whole,
+            _minimised(folded, slice(1, None), l1, l2, xp.repeat(whole, others, axis=0), pencil),
+        ]
+    )
+
+
+def _minimised(
+    folded: Folded, folds: slice, l1: Array, l2: Array, x: Array, pencil: Pencil | None
+) -> Array:
+    xp, has_l1, floor = folded.xp, bool(folded.xp.any(l1 > 0)), _floors(folded)[folds][:, None]
+    is_open = l1 >= 0
+    for run, most in enumerate(_RUNS):
+        numbers = xp.nonzero(is_open)[0]
+        its_l1, its_l2, start = (
+            xp.take(l1, numbers),
+            xp.take(l2, numbers),
+            xp.take(x, numbers, axis=1),
+        )
+        variants, shape = folded.variants(its_l1, its_l2, folds), start.shape
+        # A wild value makes the scatter a poor guide, so every other run goes by the diagonal.
+        is_dense = folded.is_full and (run < 3 or run % 2 == 0)
+        for_slopes = _by_scatter(folded, folds, its_l2, pencil) if is_dense else None
+        steps = preconditioned_steps(
+            variants, xp.reshape(start, (-1, *shape[2:])), has_l1, for_slopes
+        )
+        for step, found in zip(range(most), steps, strict=False):
+            allowed = _TOL * xp.reshape(found.costs, shape[:2]) + _TOL * floor
+            is_near = xp.reshape(found.gaps, shape[:2]) * (1 if is_dense else 30) <= allowed
+            if step and xp.all(is_near):
+                break
+        if xp.any(is_near):
+            is_near &= xp.reshape(_column_gaps(variants, found.x), shape[:2]) <= 10 * allowed
+        places = xp.maximum(xp.cumulative_sum(xp.astype(is_open, xp.int64)) - 1, 0)
+        x = xp.where(is_open[:, None, None], xp.take(xp.reshape(found.x, shape), places, axis=1), x)
+        if not xp.any(is_open := is_open & ~xp.take(xp.all(is_near, axis=0), places)):
+            return x
+    for j in xp.to_host(xp.nonzero(is_open)[0]).tolist():
+        variants = folded.variants(l1[j : j + 1], l2[j : j + 1], folds)
+        x[:, j, ...] = _by_newton(ProximalNewton(), variants, x[:, j, ...], floor[:, 0])[0]
+    return x
+
+
+def _floors(folded: Folded) -> Array:
+    return EXACT_FIT * folded.xp.sum(folded.target_squares, axis=1)
+
+
+def _column_gaps(variants: Variants, x: Array) -> Array:
+    """The most that one coefficient could gain, which is what the check of a fit asks."""
+    xp, gradient = variants.xp, variants(x)[1]
+    first = gradient[..., :1]
+    gradient = xp.concat([first, gradient[..., 1:] - variants.mean * first], axis=2)
+    least, curvature = least_gradient(xp, x, gradient, variants.threshold), variants.curvature(x)
+    return (
+        xp.max(
+            xp.reshape(xp.where(curvature > 0, least * least / curvature, 0.0), (x.shape[0], -1)),
+            axis=1,
+        )
+        / 2
+    )
+
+
+def _by_scatter(
+    folded: Folded, folds: slice, l2: Array, pencil: Pencil | None
+) -> Callable[[Array, Array, Array | None], Array]:
+    """Each fold's scatter, times a variant's mean curvature, stands in for its Hessian."""
+    xp, scatter, (_, k, n) = folded.xp, folded.scatter[folds, ...], folded.cross.shape
+    shape, l2 = (scatter.shape[0], -1, n), xp.repeat(l2, k)[:, None]
+    ridge = l2 * (folded.scale**2 * folded.share[:, None])[folds, :][:, None, :]
+
+    def for_slopes(gradient: Array, c: Array, mask: Array | None) -> Array:
+        b, c = xp.reshape(gradient, shape), xp.reshape(xp.repeat(c, k, axis=1), (shape[0], -1, 1))
+        if pencil is not None:
+            return xp.reshape(pencil.part(folds).solve(b, c, l2), gradient.shape)
+        free, diagonal = xp.reshape(mask, shape), c * folded.squares[folds, :][:, None, :] + ridge
+        unscale = xp.where(diagonal > 0, free / diagonal, 0.0)
+        x, direction, last = xp.zeros_like(b), 0.0, 1.0
+        for _ in range(_INNER_STEPS):
+            size = xp.vecdot(b, scaled := unscale * b)[..., None]
+            direction, last = scaled + size / last * direction, size + 1e-300
+            # A little of the diagonal keeps dependent columns from running off.
+            product = c * xp.matmul(direction, scatter) + (ridge + 1e-3 * diagonal) * direction
+            length = size / (xp.vecdot(direction, product)[..., None] + 1e-300)
+            x, b = x + length * direction, b - length * product
+        return xp.reshape(x, gradient.shape)
+
+    return for_slopes
+
+
+def _by_newton(
+    solver: ProximalNewton, variants: Variants, x: Array, floor: Array
+) -> tuple[Array, bool]:
+    steps = solver.steps(variants, x, 100 * _TOL, 100 * _TOL * floor)
+    ends = deque(islice(steps, _MOST_NEWTON_STEPS), maxlen=1)
+    return ends[0][0] if ends else x, solver.is_settled
+
+
+def along_path(folded: Folded) -> Callable[[Folded, Array, Array], Array]:
+    """For L1 on many columns: each penalty starts from the last, on a working set of them."""
+    xp, solver, floor = folded.xp, newton_for(folded.objective), _floors(folded)
+    blank = last = folded.start()[:, 0, ...]
+    passes: list[Array] = []
+    weakest = float("inf")
+
+    def solve(folded: Folded, l1: Array, l2: Array) -> Array:
+        nonlocal last, weakest
+        found = []
+        for j, strength in enumerate(xp.floats(l1)):
+            one = l1[j : j + 1], l2[j : j + 1]
+            variants = replace(folded.variants(*one), last_pass=passes)
+            last, is_settled = _by_newton(
+                solver, variants, blank if strength > weakest else last, floor
+            )
+            if not is_settled:
+                last = _minimised(folded, slice(None), *one, last[:, None, ...], None)[:, 0, ...]
+            found.append(last)
+            weakest = strength
+        return xp.stack(found, axis=1)
+
+    return solve
