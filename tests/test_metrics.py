@@ -44,6 +44,24 @@ def test_roc_auc_counts_pairs(xp, m, weighted, seed):
     assert metrics.roc_auc(y, xp(scores), weight, positive=0) == pytest.approx(1 - want)
 
 
+@cases
+def test_average_precision_with_ties(xp, m, weighted, seed):
+    rng, y, weight = draw(m, weighted, seed, 2)
+    scores = rng.integers(m // 2, size=m) / 4
+    for positive in (None, 0):
+        want = peer.average_precision_score(y == (positive is None), scores, sample_weight=weight)
+        found = metrics.average_precision(xp(y), xp(scores), weight, positive=positive)
+        assert found == pytest.approx(want)
+
+
+def test_average_precision_at_the_edges():
+    assert metrics.average_precision([1, 1], [0.1, 0.2]) == 1
+    assert metrics.average_precision(["a", "b", "b"], np.array([0, 255, 3], np.uint8)) == 1
+    assert metrics.average_precision([0, 0, 1], [1, 3, 2], [1e20, 1, 1]) == 0.5
+    with pytest.raises(ValueError, match="no positive row"):
+        metrics.average_precision([0, 1], [0.1, 0.2], [1, 0])
+
+
 @pytest.mark.parametrize("classes", [2, 3])
 @cases
 def test_log_loss(xp, classes, m, weighted, seed):

@@ -97,6 +97,7 @@ _METRICS = {
     "precision_recall_f1": "precision_recall_fscore_support",
     "log_loss": "log_loss",
     "roc_auc": "roc_auc_score",
+    "average_precision": "average_precision_score",
     "rmse": "root_mean_squared_error",
     "r2": "r2_score",
 }

@@ -138,18 +138,9 @@ def roc_auc(y_true: Any, scores: Any, sample_weight: Any = None, *, positive: An
     >>> metrics.roc_auc([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8])
     0.75
     """
-    require_aligned(y_true=y_true, scores=scores, sample_weight=sample_weight)
     with on_device(y_true, scores) as xp:
-        truth = _read_truth(y_true, xp)
-        m, classes = truth.codes.shape[0], items(truth.classes)
-        positive = _class_named(scores, classes) if positive is None else positive
-        scores = read_targets(scores, xp, m, "scores", "y_true")
-        if scores.ndim == 2 and scores.shape[1] > 1:
-            raise ValueError("scores must be a vector: pass the positive class's column.")
-        positive = _positive_label(classes, positive, "to score one class against the rest")
-        is_positive = truth.codes == (classes.index(positive) if positive in classes else -1)
-        weight = read_weights(sample_weight, xp, m, "y_true")
-        _, positives, negatives = weight_up_to_each_score(xp, scores, is_positive, weight)
+        ranking = _read_ranking(xp, y_true, scores, sample_weight, positive)
+        _, positives, negatives = weight_up_to_each_score(xp, *ranking)
         pairs = float(positives[-1] * negatives[-1])
         if not pairs:
             raise ValueError("y_true has only one class with any weight, so there is no AUC.")
@@ -157,12 +148,51 @@ def roc_auc(y_true: Any, scores: Any, sample_weight: Any = None, *, positive: An
         return float(xp.sum((positives[1:] - positives[:-1]) * beaten)) / pairs
 
 
+def average_precision(
+    y_true: Any, scores: Any, sample_weight: Any = None, *, positive: Any = None
+) -> float:
+    """Σ precision × the gain in recall, as the threshold falls through each distinct score.
+
+    The arguments are those of `roc_auc`. Guessing scores about the share of positives, so this
+    tells models apart where positives are rare.
+
+    >>> from xpml import metrics
+    >>> round(metrics.average_precision([0, 0, 1, 1], [0.1, 0.4, 0.35, 0.8]), 3)
+    0.833
+    """
+    with on_device(y_true, scores) as xp:
+        ranking = _read_ranking(xp, y_true, scores, sample_weight, positive)
+        _, hits, misses = weight_up_to_each_score(xp, *ranking, falling=True)
+        if not (total := float(hits[-1])):
+            raise ValueError("y_true has no positive row with any weight, so there is no recall.")
+        flagged = hits[1:] + misses[1:]
+        precision = hits[1:] / xp.where(flagged > 0, flagged, 1.0)
+        return float(xp.sum((hits[1:] - hits[:-1]) * precision)) / total
+
+
+def _read_ranking(
+    xp: Namespace, y_true: Any, scores: Any, sample_weight: Any, positive: Any
+) -> tuple[Array, Array, Array | None]:
+    """The scores, whether each row is positive, and the weights."""
+    require_aligned(y_true=y_true, scores=scores, sample_weight=sample_weight)
+    truth = _read_truth(y_true, xp)
+    m, classes = truth.codes.shape[0], items(truth.classes)
+    positive = _class_named(scores, classes) if positive is None else positive
+    scores = read_targets(scores, xp, m, "scores", "y_true")
+    if scores.ndim == 2 and scores.shape[1] > 1:
+        raise ValueError("scores must be a vector: pass the positive class's column.")
+    positive = _positive_label(classes, positive, "to score one class against the rest")
+    is_positive = truth.codes == (classes.index(positive) if positive in classes else -1)
+    return scores, is_positive, read_weights(sample_weight, xp, m, "y_true")
+
+
 def weight_up_to_each_score(
-    xp: Namespace, scores: Array, is_positive: Array, weight: Array | None
+    xp: Namespace, scores: Array, is_positive: Array, weight: Array | None, falling: bool = False
 ) -> tuple[Array, Array, Array]:
-    """The distinct scores, rising; and 0, then the positive and negative weight up to each."""
+    """The distinct scores, in order; and 0, then the positive and negative weight up to each."""
     scores = xp.reshape(xp.astype(scores, xp.int8) if scores.dtype == xp.bool else scores, (-1,))
     order = xp.argsort(scores, stable=False)
+    order = xp.flip(order, axis=0) if falling else order
     ranked = xp.take(scores, order, axis=0)
     edge = xp.ones(1, dtype=xp.bool)
     cuts = xp.nonzero(xp.concat([edge, ranked[1:] != ranked[:-1], edge]))[0]
