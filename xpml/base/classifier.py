@@ -1,10 +1,11 @@
 """What classifiers share: labels, class weights and probabilities."""
 
 import copy
-from typing import Any
+import math
+from typing import Any, Self
 
 from xpml import metrics
-from xpml.backend import HOST, Array, Namespace, move
+from xpml.backend import HOST, Array, Namespace, move, namespace_of
 from xpml.base.sklearn_protocol import conversion_warning
 from xpml.base.supervised import Supervised
 from xpml.data import Rows, chunks, settings
@@ -12,9 +13,10 @@ from xpml.data.arrays import as_array, require_rows, working_dtype
 from xpml.data.indexes import require_aligned
 from xpml.data.labels import Labels, class_factors, items, read_labels
 from xpml.data.spelling import doubt_near_spellings, require_distinct_text
-from xpml.data.targets import called, require_given
+from xpml.data.targets import called, read_weights, require_given
 from xpml.exceptions import warn
 from xpml.files.fields import Fields
+from xpml.metrics.scores import best_cut
 from xpml.objectives import losses
 from xpml.objectives.losses import Loss, log_sigmoid, log_softmax, sigmoid, softmax
 
@@ -35,9 +37,13 @@ class Classifier(Supervised):
         fitted["classes", "classes_"].labels(max(outputs, 2))
         field = fitted["is_softmax", "_is_softmax_"]
         field.require(not field.flag() or outputs > 1, "false")
+        if outputs == 1 and fitted.has(("threshold", "threshold_")):
+            field = fitted["threshold", "threshold_"]
+            field.require(field.number(0) <= 1, "a probability")
 
     def _with_labels(self, rows: Rows, y: Any) -> tuple[Rows, list[float]]:
         """The rows with labels and class weights, and each class's total weight."""
+        vars(self).pop("threshold_", None)  # Even a warm start is a new fit.
         labels = _labels_for(rows, y)
         weight, totals = self._class_weighted(labels, rows.weight)
         labels = labels.without_weightless(totals)
@@ -121,16 +127,81 @@ class Classifier(Supervised):
     def _loss(self) -> Loss:
         return losses.SOFTMAX if self._is_softmax_ else losses.LOGISTIC
 
+    @property
+    def threshold_(self) -> float:
+        """For two classes, the probability of `classes_[1]` above which `predict` chooses it.
+
+        It is 0.5 after `fit`. Set it, or call `tune_threshold`; `partial_fit` and files keep it.
+        """
+        self._require_two_classes("threshold_", AttributeError)
+        return self.__dict__.get("threshold_", 0.5)
+
+    @threshold_.setter
+    def threshold_(self, value: float) -> None:
+        self._require_two_classes("threshold_", ValueError)
+        self.__dict__["threshold_"] = settings.number("threshold_", value, 0, 1, "[]")
+
+    @threshold_.deleter
+    def threshold_(self) -> None:
+        self.__dict__.pop("threshold_", None)
+
+    def _require_two_classes(self, what: str, error: type[Exception]) -> None:
+        self._require_fitted()
+        if (count := self.classes_.shape[0]) != 2:
+            raise error(
+                f"{what} is for two classes, but this model has {count}: to favour some of them, "
+                "fit with class_weight."
+            )
+
+    def tune_threshold(self, X: Any, y: Any, beta: float = 1.0, sample_weight: Any = None) -> Self:
+        """Move `threshold_` to the cut with the best F-score for `classes_[1]` on labelled rows.
+
+        X is (m, n), and y has m labels of both classes, best from rows that the fit did not see.
+        F = (1 + β²) precision × recall / (β² precision + recall), so a `beta` above 1 favours
+        recall.
+
+        >>> import xpml
+        >>> X, y = [[1], [2], [3], [4], [5], [6]], [0, 0, 0, 1, 0, 1]
+        >>> model = xpml.LogisticRegression().fit(X, y)
+        >>> model.predict([[4]]).tolist(), model.tune_threshold(X, y).predict([[4]]).tolist()
+        ([0], [1])
+        """
+        self._require_two_classes("tune_threshold", ValueError)
+        beta = settings.number("beta", beta, ends="()")
+        require_aligned(X=X, y=y, sample_weight=sample_weight)
+        z = as_array(self.decision_function(X), "X")
+        with (xp := namespace_of(z)).active():
+            name = called(y, "y")
+            labels = read_labels(y, xp, name).recoded(move(self.classes_, HOST), name)
+            require_rows(labels.codes, name, z.shape[0])
+            weight = read_weights(sample_weight, xp, z.shape[0])
+            if not all(labels.totals(weight)):
+                raise ValueError(
+                    f"{name} has only one class with any weight, but a threshold is tuned on rows "
+                    f"of both {items(self.classes_)}."
+                )
+            # The cut is among probabilities, as logits above 37 have none to tell them apart.
+            chances, is_positive = sigmoid(xp, xp.cast(z, xp.double)), labels.codes == 1
+            if weight is not None:
+                counts = weight > 0
+                chances, is_positive, weight = chances[counts], is_positive[counts], weight[counts]
+            self.threshold_ = max(0.0, -best_cut(xp, -chances, is_positive, weight, beta)[0])
+        return self
+
     def decision_function(self, X: Any) -> Array:
         """The logits for X of shape (m, n): (m,) for two classes, and otherwise (m, classes)."""
         return self._from_logits(X, lambda _, z: z[:, 0] if z.shape[1] == 1 else z)
 
     def predict(self, X: Any) -> Array:
-        """The most likely label of each row. Text labels come back as a NumPy array."""
+        """Each row's most likely label; of two, the second if its probability tops `threshold_`.
+
+        Text labels come back as a NumPy array.
+        """
+        cut = _logit(self.__dict__["threshold_"]) if "threshold_" in self.__dict__ else 0
 
         def winner(rows: Rows, z: Array) -> Array:
             xp = rows.xp
-            return xp.astype(z[:, 0] > 0, xp.int64) if z.shape[1] == 1 else xp.argmax(z, axis=1)
+            return xp.astype(z[:, 0] > cut, xp.int64) if z.shape[1] == 1 else xp.argmax(z, axis=1)
 
         codes = self._from_logits(X, winner)
         return chunks.looked_up(self.classes_, codes)
@@ -165,6 +236,12 @@ class Classifier(Supervised):
         """The share of rows whose label is predicted correctly."""
         require_aligned(X=X, y=y, sample_weight=sample_weight)
         return metrics.accuracy(y, self.predict(X), sample_weight)
+
+
+def _logit(probability: float) -> float:
+    if probability in (0, 1):
+        return math.inf if probability else -math.inf
+    return math.log(probability / (1 - probability))
 
 
 def _labels_for(rows: Rows, y: Any) -> Labels:
