@@ -45,7 +45,7 @@ def searched(l1, l2, shape=(3,), xp=np.asarray, **attributes):
 def test_the_path_of_one_penalty(xp, ax):
     plot.penalty_path(searched([0], [100, 10, 1], xp=xp), ax)
     assert_close(curves(ax)["held out"], [[1, 10, 100], [1.125, 1, 1.125]])
-    assert_close(curves(ax)["chosen: l2 = 10"][0], 10)
+    assert_close(curves(ax)["chosen"][0], 10)
     band = ax.collections[0].get_paths()[0].vertices
     assert set(band[band[:, 0] == 10, 1]) == {1 - 1 / 16, 1 + 1 / 16}
     assert (ax.get_xlabel(), ax.get_xscale()) == ("l2", "log")
@@ -54,7 +54,8 @@ def test_the_path_of_one_penalty(xp, ax):
 def test_a_grid_has_a_curve_for_each_l2_and_a_place_for_zero(ax):
     plot.penalty_path(searched([4, 2, 0], [3, 0], classes_=np.arange(2)), ax)
     assert_close(curves(ax)["l2 = 0"], [[0, 2, 4], [1.5, 1.375, 1.25]])
-    assert legend(ax) == ["l2 = 0", "l2 = 3", "± standard error", "chosen: l1 = 2, l2 = 3"]
+    assert legend(ax) == ["l2 = 0", "l2 = 3", "± standard error", "chosen"]
+    assert ax.get_title() == "l1 = 2, l2 = 3"
     assert ax.get_xlim()[0] <= 0
     assert ax.get_ylabel() == "held-out cross-entropy"
 

@@ -114,7 +114,7 @@ def learning_curve(
     name = literal(f"{prefix}held out")
     ax.plot(counts, on_held_out, "--", color=line.get_color(), label=name, **dots)
     if on_held_out.max() > 30 * on_held_out.min() > 0:  # Wild small fits would flatten the rest.
-        ax.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(on_held_out.min())))
+        ax.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(on_held_out.min())))
     ax.set_xlabel("training rows")
     ax.set_ylabel("cross-entropy" if has_labels else "half the mean squared error")
     ax.xaxis.get_major_locator().set_params(integer=True)

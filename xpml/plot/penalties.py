@@ -51,10 +51,10 @@ def penalty_path(model: Any, ax: Any = None, *, show: str = "loss") -> Any:
         shades = optional("matplotlib", "plot", "xpml.plot").colormaps["YlOrBr"]
         named = np.linspace(0, len(rivals) - 1, _MOST_NAMED // 2).round()
         for i, value in enumerate(rivals):
-            label = f"{other_name} = {value:.3g}" if i in named else None
+            label = f"{other_name} = {_short(value)}" if i in named else None
             colour = shades(0.3 + 0.7 * (i + 1) / len(rivals))
             ax.plot(along[curve(value)], loss[curve(value)], color=colour, linewidth=1, label=label)
-        label = f"{other_name} = {other:.3g}" if len(rivals) else "held out"
+        label = f"{other_name} = {_short(other)}" if len(rivals) else "held out"
         [line] = ax.plot(along[best], loss[best], marker="o", markersize=3, label=label, zorder=3)
         band = along[best], (loss - stderr)[best], (loss + stderr)[best]
         draw = ax.fill_between if len(best) > 1 else ax.vlines
@@ -63,15 +63,20 @@ def penalty_path(model: Any, ax: Any = None, *, show: str = "loss") -> Any:
             ax.set_yscale("log")
         kind = "cross-entropy" if hasattr(model, "classes_") else "mean squared error"
         ax.set_ylabel(f"held-out {kind}")
-    also = f", {other_name} = {other:.3g}" if others.any() else ""
-    ax.axvline(chosen, color="0.3", linestyle="--", label=f"chosen: {name} = {chosen:.3g}{also}")
-    ax.set_xlabel(name)
+    also = f", {other_name} = {_short(other)}" if others.any() else ""
+    ax.axvline(chosen, color="0.3", linestyle="--", label="chosen")
+    ax.set(xlabel=name, title=f"{name} = {_short(chosen)}{also}")
     ax.legend(loc="best", fontsize="small")
     return ax
 
 
 def _floats(values: Array) -> Array:
     return np.asarray(move(values, HOST), dtype=np.float64)
+
+
+def _short(penalty: float) -> str:
+    """Three digits, but 1040 instead of 1.04e+03."""
+    return f"{float(f'{penalty:.3g}'):g}"
 
 
 def _scale(ax: Any, penalties: Array) -> None:

@@ -55,7 +55,8 @@ def calibration(
 
     ax = axes(ax)
     if not any(line.get_label() == _DIAGONAL for line in ax.lines):
-        ax.plot([0, 1], [0, 1], ":", color="0.5", label=_DIAGONAL)
+        # An endless line leaves the limits to the bins, which for a rare class are all near 0.
+        ax.axline((0, 0), slope=1, linestyle=":", color="0.5", label=_DIAGONAL)
     [line] = ax.plot(said, seen, marker="o", markersize=4, label=literal(label or "model"))
     ax.vlines(said, *_wilson(seen, counts), color=line.get_color(), alpha=0.5)
     ax.set_xlabel(f"predicted probability of {name}", parse_math=False)

@@ -82,19 +82,17 @@ class _GroupSums:
 
     @classmethod
     def of(cls, codes: Array, parts: Array, sizes: Array) -> "_GroupSums":
-        xp = namespace_of(parts)
-        order = xp.argsort(codes, stable=True)
-        codes, edge = xp.take(codes, order), xp.ones(1, dtype=xp.bool)
-        cuts = xp.nonzero(xp.concat([edge, codes[1:] != codes[:-1], edge]))[0]
-        running = xp.cumulative_sum(xp.take(parts, order, axis=0), axis=0, include_initial=True)
-        running, codes = xp.take(running, cuts, axis=0), xp.take(codes, cuts[:-1])
-        sums = running[1:, :] - running[:-1, :]
-        is_whole = sums[:, 0] == xp.take(sizes, codes)
-        whole, rest = (
-            xp.take(sums, xp.nonzero(is_whole)[0], axis=0)[:, 1:],
-            xp.nonzero(~is_whole)[0],
+        xp, width = namespace_of(parts), parts.shape[1]
+        ranked, edge = xp.sort(codes), xp.ones(1, dtype=xp.bool)
+        distinct = ranked[xp.concat([edge, ranked[1:] != ranked[:-1]])]
+        cells = xp.reshape(
+            xp.searchsorted(distinct, codes)[:, None] * width + xp.arange(width), (-1,)
         )
-        products = xp.matmul(whole.T, whole)
+        sums = xp.bincount(cells, xp.reshape(parts, (-1,)), distinct.shape[0] * width)
+        codes, sums = distinct, xp.reshape(sums, (-1, width))
+        is_whole = sums[:, 0] == xp.take(sizes, codes)
+        whole = xp.take(sums, xp.nonzero(is_whole)[0], axis=0)[:, 1:]
+        rest, products = xp.nonzero(~is_whole)[0], xp.matmul(whole.T, whole)
         return cls(products, xp.take(codes, rest), xp.take(sums, rest, axis=0), sizes)
 
     def __add__(self, other: "_GroupSums") -> "_GroupSums":
