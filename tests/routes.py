@@ -27,6 +27,13 @@ AS_IF = {
         "xpml.speed.NEWTON_VALUES": 0,
         "xpml.speed.FIRST_HESSIAN_PASSES": -20,
     },
+    "too broad to search at once": {
+        "xpml.speed.SEARCH_GRAM_FEATURES": 0,
+    },
+    "too many in use": {
+        "xpml.speed.WORKING_SET_PARAMETERS": 8,
+        "xpml.speed.WORKING_SET_SPARE": 1,
+    },
     "worth iterating": {
         "xpml.speed.LANCZOS_PASSES": 0,
         "xpml.speed.LANCZOS_SIDE": 30,

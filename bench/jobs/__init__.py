@@ -10,6 +10,7 @@ from bench.jobs import (
     methods,
     networks,
     pca,
+    penalties,
     recommender,
     transfer,
 )
@@ -17,6 +18,7 @@ from bench.jobs import (
 ALL = [
     *logistic.JOBS,
     *linear.JOBS,
+    *penalties.JOBS,
     *descent.JOBS,
     *networks.JOBS,
     *pca.JOBS,

@@ -39,6 +39,10 @@ class Problem:
         z = (theta[0] + self.exact @ theta[1:].astype(EXTENDED)).astype(float)
         return self._costs(z, np.sum(theta[1:].astype(float) ** 2, axis=0), self.Y)
 
+    def mean_losses(self, z):
+        """For some logits: the costs without any penalty."""
+        return self._costs(z, np.zeros(z.shape[1]), self.Y)
+
     def _costs(self, z, squares, Y):
         if self.loss == "softmax":
             losses = logsumexp(z - (z * Y).sum(axis=1, keepdims=True), axis=1, keepdims=True)

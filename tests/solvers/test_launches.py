@@ -41,3 +41,16 @@ def test_a_fit_keeps_to_its_budget(model, data, launches, reads):
         model.fit(X, y)
     assert counts.kernel_launches + counts.cublas_calls <= launches
     assert counts.device_reads <= reads
+
+
+@pytest.mark.parametrize("name", ["l1", "l2"])
+@pytest.mark.parametrize("kind", [xpml.LinearRegression, xpml.LogisticRegression])
+def test_more_penalties_take_no_more_launches(kind, name):
+    counter = pytest.importorskip("cupy_on_cpu", reason="only CuPy on the CPU counts launches")
+    X, y = map(Backend("cupy", "float64"), datasets.classification(500, 8))
+    launches = []
+    for count in 4, 40:
+        with counter.counting() as counts:
+            kind(**{name: np.geomspace(0.1, 30, count)}).fit(X, y)
+        launches.append(counts.kernel_launches + counts.cublas_calls)
+    assert launches[1] <= 1.3 * launches[0]  # The slowest of more candidates takes longer.

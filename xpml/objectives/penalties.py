@@ -64,12 +64,6 @@ def standard_scale(xp: Namespace, mean: Array, variance: Array, eps: float) -> A
 
 
 @elementwise
-def shrunk(xp: Namespace, x: Array, threshold: Array) -> Array:
-    """x moved towards 0 by the threshold, but not past it: the proximal step of L1."""
-    return x - xp.minimum(xp.maximum(x, -threshold), threshold)
-
-
-@elementwise
 def least_gradient(xp: Namespace, x: Array, gradient: Array, threshold: Array) -> Array:
     """The shortest subgradient with L1 added to a smooth `gradient`. It is 0 at the optimum."""
     at_zero = gradient - xp.minimum(xp.maximum(gradient, -threshold), threshold)

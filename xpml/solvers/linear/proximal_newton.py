@@ -17,9 +17,8 @@ from xpml.solvers.linear.variants import Variants
 _MOST_HALVINGS = 5  # A step that needs more is damped instead.
 # Shares of each column's scatter to add to its curvature, which vanishes on rows far from doubt.
 _DAMPINGS = 0.0, 1e-9, 1e-7, 1e-5, 1e-3, 1e-1, 10.0
-_SAME_CURVATURE = (
-    1.3  # Along a wild value's tail, its column's curvature falls e-fold in each step.
-)
+# Along a wild value's tail, its column's curvature falls e-fold in each step.
+_SAME_CURVATURE = 1.3
 
 
 class _Model(NamedTuple):

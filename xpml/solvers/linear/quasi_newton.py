@@ -42,6 +42,7 @@ def preconditioned_steps(
             )
             slopes, total = for_slopes(slopes, c, mask), c * weight
         else:
+            assert diagonal is not None
             slopes, total = (
                 xp.where(diagonal[..., 1:] > 0, slopes / diagonal[..., 1:], 0.0),
                 diagonal[..., :1] + 1e-300,

@@ -179,10 +179,10 @@ class Folded:
         def each(by_fold: Array) -> Array:
             return xp.repeat(by_fold[folds, ...], count, axis=0)
 
-        factors = (xp.reshape(part, (-1, 1, 1)) for part in (penalty.l2, penalty.l1))
-        columns = (each(part)[:, None, :] for part in (self.mean, self.squares))
-        penalty = Penalty(*factors, each(self.scale)[:, None, :])
-        return Variants(self.objective, penalty, each(self.train), *columns, each(self.weight))
+        l2, l1 = (xp.reshape(part, (-1, 1, 1)) for part in (penalty.l2, penalty.l1))
+        mean, squares = (each(part)[:, None, :] for part in (self.mean, self.squares))
+        penalty = Penalty(l2, l1, each(self.scale)[:, None, :])
+        return Variants(self.objective, penalty, each(self.train), mean, squares, each(self.weight))
 
     def held_out_losses(self, x: Array) -> Array:
         """The mean squared error or cross-entropy of each fold but 0, for each candidate."""

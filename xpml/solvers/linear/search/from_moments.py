@@ -47,9 +47,8 @@ def lasso_from_moments(folded: Folded, l1: Array, l2: Array) -> Array:
     )
 
     def solved(group: slice) -> Array:
-        x, is_done = admm(
-            xp, *(part[group, ...] for part in (G, b, threshold, ridge, allowed)), _MOST_ADMM_STEPS
-        )
+        problem = G[group, ...], b[group, ...], threshold[group, ...], ridge[group, ...]
+        x, is_done = admm(xp, *problem, allowed[group, ...], _MOST_ADMM_STEPS)
         for f, flags in enumerate(xp.to_host(is_done).tolist()):
             fold = group.start + f
             for j in (j for j, flag in enumerate(flags) if not flag):

@@ -120,10 +120,10 @@ def search(
             ):
                 break
     losses, stderrs, thetas = zip(*(tried[pair] for pair in grid), strict=True)
-    columns = (
+    l1s, l2s, losses, stderrs = (
         xp.asarray(part, dtype=xp.double) for part in (*zip(*grid, strict=True), losses, stderrs)
     )
-    path = PenaltyPath(*columns, xp.stack(thetas)[..., 1:])
+    path = PenaltyPath(l1s, l2s, losses, stderrs, xp.stack(thetas)[..., 1:])
     theta = uncentred(xp, tried[best].theta.T, folded.origin, folded.objective.rows.y_shift)
     penalty = Penalty(best[1], best[0], folded.scale[:1, :].T if standardize else None)
     return Found(penalty, theta, path, folded.moments())
@@ -143,7 +143,8 @@ def _lasso_method(folded: Folded) -> Method:
 
 def _in_row_spaces(outer: Folded) -> Method:
     """For ridge on wide X: each fold has a row space of its own, in which its columns are few."""
-    xp, rows, spaces = outer.xp, outer.given.rows, []
+    xp, rows = outer.xp, outer.given.rows
+    spaces: list[tuple[Rotation, Folded]] = []
 
     def space(f: int) -> tuple[Rotation, Folded]:
         weight = rows.weights() * xp.take(outer.train[f, :], rows.note)
