@@ -30,6 +30,7 @@ nav:
   - Models:
       - linear-regression.md
       - logistic-regression.md
+      - penalties.md
       - gradient-descent.md
       - neural-networks.md
       - pca.md

@@ -31,6 +31,13 @@ def logistic_regression(left, right):
     plot.decision_boundary(model, X, y, right).set_title("On features of degree 2")
 
 
+def penalties(left, right):
+    X, y = datasets.load_diabetes(return_X_y=True, as_frame=True)
+    model = xpml.LinearRegression(l1="auto").fit(X, y)
+    plot.penalty_path(model, left).set_title("The lasso on diabetes")
+    plot.penalty_path(model, right, show="coef").set_title("Its coefficients")
+
+
 def gradient_descent(left, right):
     X, y = datasets.load_diabetes(return_X_y=True)
     X = xpml.StandardScaler().fit_transform(X)
@@ -85,6 +92,7 @@ def recommender(left, right):
 for draw in (
     linear_regression,
     logistic_regression,
+    penalties,
     gradient_descent,
     neural_networks,
     pca,

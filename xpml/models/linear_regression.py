@@ -1,4 +1,4 @@
-"""Least squares and ridge regression."""
+"""Least squares, ridge regression and the lasso."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Self

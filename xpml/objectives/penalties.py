@@ -67,4 +67,4 @@ def standard_scale(xp: Namespace, mean: Array, variance: Array, eps: float) -> A
 def least_gradient(xp: Namespace, x: Array, gradient: Array, threshold: Array) -> Array:
     """The shortest subgradient with L1 added to a smooth `gradient`. It is 0 at the optimum."""
     at_zero = gradient - xp.minimum(xp.maximum(gradient, -threshold), threshold)
-    return xp.where(x == 0, at_zero, gradient + threshold * xp.sign(x))
+    return xp.where(x > 0, gradient + threshold, xp.where(x < 0, gradient - threshold, at_zero))

@@ -19,6 +19,12 @@ def penalty_path(model: Any, ax: Any = None, *, show: str = "loss") -> Any:
     The chosen penalty is marked. If both were searched, each `l2` has a curve against `l1`.
     `show="coef"` draws the coefficients instead, at the chosen `l2` if both were searched, and
     names the ten largest.
+
+    >>> import numpy as np, xpml
+    >>> X = np.random.default_rng(0).normal(size=(50, 3))
+    >>> model = xpml.LinearRegression(l2="auto").fit(X, X[:, 0] + X[:, 1] ** 2)
+    >>> xpml.plot.penalty_path(model).get_xlabel()
+    'l2'
     """
     settings.choice("show", show, "loss", "coef")
     fitted(model, "coef_")
