@@ -11,6 +11,8 @@ AS_IF = {
         "xpml.speed.FREE_REFINEMENT_BYTES": 0,
         "xpml.speed.NEWTON_VALUES": 0,
         "xpml.speed.EXACT_HESSIAN_FLOPS": 0,
+        "xpml.speed.WORKING_SET_ROWS": 0,
+        "xpml.speed.ADMM_FIRST_FEATURES": 2,
     },
     "too broad to square": {
         "xpml.speed.BROAD_SPARSE_FEATURES": 4,

@@ -25,8 +25,10 @@ LIGHT_PASS_BYTES = 12 << 20
 LARGE_WIDE_ROWS = 2048
 # "L1" and "search"
 WORKING_SET_SPARE = 64  # The fewest features that a working set has beyond those in use.
+WORKING_SET_ROWS = 20_000  # On more, a logistic fit keeps a smaller set.
 WORKING_SET_PARAMETERS = 2048  # With more in use, a Hessian costs more than it saves.
 SEARCH_GRAM_FEATURES = 2048  # Up to here a search keeps each fold's whole scatter.
+ADMM_FIRST_FEATURES = 64  # Its working sets double from at least this size.
 ADMM_BATCH_VALUES = 1 << 15  # Coefficients. Folds with more each get a thread.
 SEARCH_BATCH_VALUES = 1 << 21  # Coefficients that are solved for together.
 # "PCA 100,000 × 2,000"

@@ -130,6 +130,13 @@ def test_a_row_counts_as_often_as_a_fold_lists_it():
     assert_equals_separate_fits(Linear([1, 30], cv=folds).fit(X, y), X, y, folds)
 
 
+def test_working_sets_change_no_loss(xp64):
+    X = datasets.correlated(400, 260)
+    y = X[:, :9].sum(axis=1) + np.random.default_rng(1).normal(size=400)
+    model = Linear(l1=[300, 30, 10, 3], cv=folds_of(X)).fit(xp64(X), xp64(y))
+    assert_equals_separate_fits(model, X, y, model.cv)
+
+
 def test_the_lasso_search_is_that_of_scikit_learn():
     X, y = load_diabetes(return_X_y=True, scaled=False)
     peer = LassoCV(cv=folds_of(X, 5), tol=1e-13, max_iter=10**6).fit(X, y)

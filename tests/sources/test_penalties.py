@@ -1,5 +1,7 @@
 """L1 fits and searches give the same answer however X is stored."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pytest
 
@@ -21,6 +23,15 @@ def test_every_source_gives_the_dense_fit(source, kind, penalties):
     assert_near(model.coef_, dense.fit(X, y, sample_weight=weight).coef_, 1e-4)
     if hasattr(dense, "path_"):
         assert_near(model.path_.loss, dense.path_.loss, 1e-5)
+
+
+def test_many_rows_start_on_a_sample_and_end_the_same(source):
+    X, y = datasets.classification(4000, 3)
+    weight, model = np.arange(4000) % 3, xpml.LogisticRegression(l1=20)
+    expected = model.fit(X, y, sample_weight=weight).coef_
+    with patch("xpml.speed.SAMPLED_START_ROWS", 0):
+        model.fit(source(X), source.column(y), sample_weight=source.column(weight))
+    assert_near(model.coef_, expected, 1e-6)
 
 
 def test_a_search_runs_on_a_cluster(cluster):

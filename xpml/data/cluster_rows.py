@@ -141,9 +141,9 @@ class ClusterRows(Rows):
     def probe(self, count: int) -> Block:
         places = _by_chunk(self.X.chunks[0], count)
         found = self._summed(lambda rows, numbers: [rows.take(numbers)], places)
-        fields = list(zip(*found, strict=True))[:3]
-        X, y, weight = (None if parts[0] is None else self.xp.concat(parts) for parts in fields)
-        return Block(X, y, weight, None, 0)
+        fields = list(zip(*found, strict=True))[:4]
+        X, y, weight, note = (None if its[0] is None else self.xp.concat(its) for its in fields)
+        return Block(X, y, weight, note, 0)
 
     def map_sample(self, formula: Callable[[Block], Array], count: int) -> Array:
         sizes = list(self.X.chunks[0])

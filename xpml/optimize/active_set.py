@@ -14,13 +14,29 @@ _BENDING_DAMPINGS = 1e-11, 1e-7  # The second is for when the first is lost in r
 _MOST_ROUNDS = 100  # A cold start with a thousand variables takes about thirty.
 
 
-def lasso_minimum(
+def elastic_net_minimum(
+    xp: Namespace,
+    H: Array,
+    ridge: Array,
+    gradient: Array,
+    x: Array,
+    threshold: Array,
+    negligible: float,
+) -> Array:
+    """Minimise gradient · d + dᵀ(H + diag(ridge))d / 2 + Σ threshold |x + d|, and return x + d.
+
+    The search ends once a round can gain no more than `negligible`.
+    """
+    squares = xp.linalg.diagonal(H) + ridge
+    scale = xp.sqrt(xp.where(squares > 0, squares, 1.0))
+    H, start = (H + xp.diag(ridge)) / scale / scale[:, None], x * scale
+    least = _on_unit_diagonal(xp, H, gradient / scale, start, threshold / scale, negligible)
+    return xp.where(least == start, x, least / scale)
+
+
+def _on_unit_diagonal(
     xp: Namespace, H: Array, gradient: Array, x: Array, threshold: Array, negligible: float
 ) -> Array:
-    """Minimise gradient · d + dᵀHd / 2 + Σ threshold |x + d|, and return x + d.
-
-    H's diagonal is at most 1. The search ends once a round can gain no more than `negligible`.
-    """
     for _ in range(_MOST_ROUNDS):
         least = least_gradient(xp, x, gradient, threshold)
         is_free = (x != 0) | (threshold == 0)

@@ -3,12 +3,41 @@
 In the matrix's eigenbasis a step is two products, whatever step size each problem has.
 """
 
+from xpml import speed
 from xpml.backend import Array, Namespace, elementwise
 from xpml.objectives.penalties import least_gradient
 
 _RELAXATION = 1.7  # Over-relaxation, which about halves the steps.
 _ROUND = 8  # The steps between tests, and between changes of the step sizes.
 _FLAT = 1e-7  # A weaker direction of the correlations moves no prediction.
+
+
+def admm_on_working_sets(
+    xp: Namespace, G: Array, b: Array, l1: Array, l2: Array, allowed: Array, most_steps: int
+) -> tuple[Array, Array]:
+    """As `admm`, on sets of variables that double. A problem leaves once no other one pulls."""
+    n = G.shape[1]
+    sizes = [n >> shift for shift in (4, 3, 2, 1) if n >> shift >= speed.ADMM_FIRST_FEATURES]
+    x, numbers, finished = xp.zeros_like(b), xp.arange(b.shape[1]), []
+    pull = xp.abs(b)
+    for size in sizes:
+        # Variables rank by how many problems use them, or are near to doing so.
+        nearness = xp.where(x != 0, 1.0, xp.minimum(pull / l1, 1.0)) ** 4
+        ranks = xp.argsort(order := xp.argsort(-xp.sum(nearness, axis=(0, 1)), stable=False))
+        chosen, is_in = order[:size], ranks < size
+        part = xp.take(xp.take(G, chosen, axis=1), chosen, axis=2)
+        its_b, its_l1, its_l2 = (xp.take(vector, chosen, axis=2) for vector in (b, l1, l2))
+        found, is_done = admm(xp, part, its_b, its_l1, its_l2, allowed, most_steps)
+        x = xp.where(is_in, xp.take(found, xp.where(is_in, ranks, 0), axis=2), 0.0)
+        pull = xp.abs(xp.matmul(x, G) - b)
+        is_open = xp.any(~is_in & (pull > l1), axis=(0, 2))
+        finished.append(_taken(xp, ~is_open, numbers, x, is_done))
+        if not xp.any(is_open):
+            return _in_order(xp, finished)
+        numbers, x, pull, b, l1, l2, allowed = _taken(
+            xp, is_open, numbers, x, pull, b, l1, l2, allowed
+        )
+    return _in_order(xp, [*finished, [numbers, *admm(xp, G, b, l1, l2, allowed, most_steps)]])
 
 
 def admm(
@@ -39,12 +68,21 @@ def admm(
             rho * xp.minimum(xp.maximum(balanced, rho / 100), xp.minimum(100 * rho, 10.0))
         )
         is_open = ~xp.all(is_done, axis=0) & (steps < most_steps)
-        shut, kept = xp.nonzero(~is_open)[0], xp.nonzero(is_open)[0]
-        finished.append([xp.take(numbers, shut), *(xp.take(a, shut, axis=1) for a in (x, is_done))])
-        if not kept.shape[0]:
+        finished.append(_taken(xp, ~is_open, numbers, x, is_done))
+        if not xp.any(is_open):
             break
-        numbers, state = xp.take(numbers, kept), (x, dual, rho, b, l1, l2, allowed)
-        x, dual, rho, b, l1, l2, allowed = (xp.take(part, kept, axis=1) for part in state)
+        state = x, dual, rho, b, l1, l2, allowed
+        numbers, x, dual, rho, b, l1, l2, allowed = _taken(xp, is_open, numbers, *state)
+    return _in_order(xp, finished)
+
+
+def _taken(xp: Namespace, flags: Array, numbers: Array, *parts: Array) -> list[Array]:
+    """The flagged problems' numbers, and their share of each part."""
+    places = xp.nonzero(flags)[0]
+    return [xp.take(numbers, places), *(xp.take(part, places, axis=1) for part in parts)]
+
+
+def _in_order(xp: Namespace, finished: list[list[Array]]) -> tuple[Array, Array]:
     numbers, points, flags = zip(*finished, strict=True)
     order = xp.argsort(xp.concat(numbers))
     x, is_done = (xp.take(xp.concat(parts, axis=1), order, axis=1) for parts in (points, flags))

@@ -70,6 +70,19 @@ class CurvaturePairs:
         self.inverse[:, slot, slot] = rho[:, 0]
         self.count += 1
 
+    def repeated(self, factors: Array) -> "CurvaturePairs":
+        """For a copy of all the problems with its cost times each factor. `solve` must follow."""
+        xp, copy = self.xp, CurvaturePairs(self.xp, self.s[:0, 0, :])
+
+        def tiled(values: Array, by: Array) -> Array:
+            return xp.reshape(by[:, None, None, None] * values, (-1, *values.shape[1:]))
+
+        ones, copy.count = xp.ones_like(factors), self.count
+        copy.s, copy.y = tiled(self.s, ones), tiled(self.y, factors)
+        copy.sy, copy.inverse = tiled(self.sy, factors), tiled(self.inverse, 1 / factors)
+        copy.scale = tiled(self.scale[..., None], ones)[..., 0]
+        return copy
+
     def times(self, gradient: Array, solve: Callable[[Array], Array]) -> Array:
         xp = self.xp
         alpha = xp.matmul(self.inverse, xp.matmul(self.s, gradient[:, :, None]))

@@ -13,6 +13,7 @@ from xpml.objectives.penalties import least_gradient
 from xpml.optimize.descent import Costs
 from xpml.optimize.directions import CurvaturePairs
 
+_ROUNDING = 1e-22  # A step that gains less of its cost would teach a false curvature.
 _SHORTER = 0.25  # The factor on a step that has failed.
 
 
@@ -22,18 +23,25 @@ class Metric(Protocol):
 
 
 class Iterate(NamedTuple):
-    """The points, their costs, and the gain that the next step forecasts for each."""
+    """The points, their costs, the gain that the next step forecasts, and what it goes by."""
 
     x: Array
     costs: Array
     gaps: Array
+    gradient: Array
+    pairs: CurvaturePairs
 
 
 def orthant_steps(
-    xp: Namespace, fun: Costs, x: Array, threshold: Array | None, metric: Metric
+    xp: Namespace,
+    fun: Costs,
+    x: Array,
+    threshold: Array | None,
+    metric: Metric,
+    pairs: CurvaturePairs | None,
 ) -> Iterator[Iterate]:
     """`fun` gives the whole costs, and the gradient of all but Σ threshold |x|."""
-    (costs, gradient), pairs, free = fun(x), CurvaturePairs(xp, x), None
+    (costs, gradient), pairs, free = fun(x), pairs or CurvaturePairs(xp, x), None
     length, least = xp.ones_like(x[:, :1]), gradient
     while True:
         if threshold is not None:
@@ -41,9 +49,10 @@ def orthant_steps(
             free = xp.astype((x != 0) | (least != 0), xp.double)
         step = -pairs.times(least, partial(metric, costs=costs, free=free))
         step = step if free is None else _admitted(xp, step * free, x, least, threshold)
-        yield Iterate(x, costs, xp.abs(xp.vecdot(least, step)) / 2)
+        gaps = xp.abs(xp.vecdot(least, step)) / 2
+        yield Iterate(x, costs, gaps, gradient, pairs)
 
-        trial = x + length * step
+        trial = xp.where((gaps > _ROUNDING * costs)[:, None], x + length * step, x)
         trial = trial if threshold is None else _clipped(xp, trial, x, threshold)
         its_costs, its_gradient = fun(trial)
         is_lower = (its_costs <= costs + 1e-4 * xp.minimum(xp.vecdot(least, trial - x), 0.0))[

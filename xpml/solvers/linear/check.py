@@ -240,9 +240,8 @@ def _judged(
     worst, blur = xp.scalars(xp.max(excess), xp.max(size / unit))
     if objective.penalty.l1 and worst <= 1:
         # In huge units λ is below a gradient's rounding, so a sliver of each gradient is forgiven.
-        fine = _excess(
-            xp, gradient, curvature, curvature[0, :], centre, size, gain / PROOF_SLACK, eps, tol
-        )
+        tighter = gain / PROOF_SLACK, eps, tol / PROOF_SLACK
+        fine = _excess(xp, gradient, curvature, curvature[0, :], centre, size, *tighter)
         left = gradient * xp.maximum(1 - 1 / xp.sqrt(fine + 1e-300), 0.0)
         gaps = duality_gaps(objective, theta[1:, :], left[1:, :], rows.total_weight * costs)
         worst = float(xp.max(gaps / (PROOF_SLACK * gain)))

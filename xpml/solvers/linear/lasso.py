@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 from xpml import speed
 from xpml.backend import Array
 from xpml.linalg.columns import quantiles
-from xpml.linalg.moments import centred_targets, moments
+from xpml.linalg.moments import Moments, centred_targets, moments
 from xpml.objectives.centring import centred, uncentred
 from xpml.objectives.linear_model import LinearObjective
 from xpml.objectives.penalties import Penalty
+from xpml.optimize.active_set import elastic_net_minimum
 from xpml.optimize.result import Stop
 from xpml.solvers.linear.check import CERTAIN, EXACT_FIT, Proposal, target_unit
 from xpml.solvers.linear.proximal_newton import ProximalNewton
 from xpml.solvers.linear.quasi_newton import preconditioned_steps
+from xpml.solvers.linear.sampled_start import sample_of
 from xpml.solvers.linear.task import Task
 from xpml.solvers.linear.variants import Variants
 
@@ -39,7 +42,10 @@ def newton_for(objective: LinearObjective, most_parameters: int = 0) -> Proximal
 
 def newton_proposals(task: Task, most_parameters: int = 0) -> Iterator[Proposal]:
     """Proximal Newton steps, if the coefficients in use are few enough; then more tightly."""
+    if task.moments and not task.monitor.n_iter:
+        yield _from_moments(task, task.moments)
     variants, describe, x = _restated(task)
+    x = x if task.monitor.n_iter else _from_a_sample(variants, x)
     monitor, solver, floor = task.monitor, newton_for(task.objective, most_parameters), _floor(task)
     for tightening in (1, 1e-2, 1e-4):
         first_step, tol = monitor.n_iter, (monitor.tol or 1e-12) * tightening
@@ -55,6 +61,41 @@ def newton_proposals(task: Task, most_parameters: int = 0) -> Iterator[Proposal]
             return
 
 
+def _from_moments(task: Task, known: Moments) -> Proposal:
+    """After a search for least squares, one step ends the fit, and needs no pass."""
+    xp, penalty, n = task.objective.rows.xp, task.objective.penalty, task.objective.rows.n_features
+    scatter, cross, start = known.scatter[:, :n], known.scatter[:, n:], task.start()[1:, :]
+    ridge, threshold = (
+        part + xp.zeros((n, 1), dtype=xp.double) for part in (penalty.curvature, penalty.threshold)
+    )
+    gradient = xp.matmul(scatter, start) - cross + ridge * start
+    slopes = xp.stack(
+        [
+            elastic_net_minimum(
+                xp, scatter, ridge[:, 0], gradient[:, j], start[:, j], threshold[:, 0], 0.0
+            )
+            for j in range(start.shape[1])
+        ],
+        axis=1,
+    )
+    theta = xp.concat([(known.mean[n:] - xp.matmul(known.mean[:n], slopes))[None, :], slopes])
+    return Proposal(theta, Stop.SOLVED, "proximal Newton")
+
+
+def _from_a_sample(variants: Variants, x: Array) -> Array:
+    """A nearer start for many rows, if a few steps on a sample of them find one."""
+    objective = variants.objective
+    if objective.loss.is_quadratic or not (sample := sample_of(objective)[0]):
+        return x
+    share = sample.rows.total_weight / objective.rows.total_weight
+    penalty, squares, weight = (
+        part * share for part in (variants.penalty, variants.squares, variants.weight)
+    )
+    few = Variants(sample, penalty, None, variants.mean, squares, weight)
+    steps = list(islice(newton_for(objective).steps(few, x, 1e-3, 0 * weight), 8))
+    return steps[-1][0] if steps and variants(x)[0][0] > variants(steps[-1][0])[0][0] else x
+
+
 def orthant_proposals(task: Task) -> Iterator[Proposal]:
     """For more coefficients in use than a Hessian could hold. It goes on until the check passes."""
     (variants, describe, x), monitor, floor = _restated(task), task.monitor, _floor(task)
@@ -64,7 +105,7 @@ def orthant_proposals(task: Task) -> Iterator[Proposal]:
         steps = preconditioned_steps(variants, x, has_l1=True)
         next(steps)
         while monitor.allows_step(limit) and not is_settled:
-            x, costs, gaps = next(steps)
+            x, costs, gaps, *_ = next(steps)
             _record(task, costs, x, describe)
             gained = (
                 math.inf if monitor.n_iter <= 10 else monitor.history[-11] - monitor.history[-1]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from xpml import speed
 from xpml.backend import Array
-from xpml.optimize.active_set import lasso_minimum
+from xpml.optimize.active_set import elastic_net_minimum
 from xpml.solvers.linear.variants import Variants
 
 _MOST_HALVINGS = 5  # A step that needs more is damped instead.
@@ -67,6 +67,9 @@ class ProximalNewton:
             variants.squares + 1e-300
         )
         pull = xp.max(xp.where(x[..., 1:] != 0, math.inf, excess), axis=1)
+        # On many rows, columns are dear in a Hessian that each step must measure again.
+        is_dear = not loss.is_quadratic and variants.objective.rows.n_rows > speed.WORKING_SET_ROWS
+        spare = speed.WORKING_SET_SPARE // (4 if is_dear else 1)
         wanted, is_whole = {}, True
         for i in range(x.shape[0]):
             its, known = pull[i, :], self._models.get(i)
@@ -76,10 +79,8 @@ class ProximalNewton:
             if used >= most < n:
                 return None
             # Some that do not pull yet save a round later.
-            size = min(
-                max(min(2 * used, pulling) + used // 4, used + speed.WORKING_SET_SPARE), n, most
-            )
-            size = n if n <= min(2 * speed.WORKING_SET_SPARE, most) else size
+            size = min(max(min(2 * used, pulling) + used // 4, used + spare), n, most)
+            size = n if n <= min(2 * spare, most) else size
             wanted[i] = xp.sort(xp.argsort(-its, stable=False)[:size]) if size < n else xp.arange(n)
             is_whole = is_whole and pulling <= size
         for (i, numbers), hessians in zip(
@@ -105,15 +106,8 @@ class ProximalNewton:
         )
         found = []
         for j in range(own.shape[0]):
-            H = hessians[j % len(hessians)]
-            squares = xp.linalg.diagonal(H) + ridge[j, :]
-            scale = xp.sqrt(xp.where(squares > 0, squares, 1.0))
-            H = (H + xp.diag(ridge[j, :])) / scale / scale[:, None]
-            start = own[j, :] * scale
-            least = lasso_minimum(
-                xp, H, slope[j, :] / scale, start, threshold[j, :] / scale, 1e-6 * allowed[i]
-            )
-            found.append(xp.where(least == start, own[j, :], least / scale))
+            model = hessians[j % len(hessians)], ridge[j, :], slope[j, :], own[j, :]
+            found.append(elastic_net_minimum(xp, *model, threshold[j, :], 1e-6 * allowed[i]))
         chosen = xp.reshape(xp.stack(found), (x.shape[1], -1))
         ranks = xp.cumulative_sum(xp.astype(is_in, xp.int64))
         return xp.concat(

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from xpml.backend import Array
+from xpml.optimize.directions import CurvaturePairs
 from xpml.optimize.orthant import Iterate, orthant_steps
 from xpml.solvers.linear.variants import Variants
 
@@ -11,7 +12,11 @@ ForSlopes = Callable[[Array, Array, Array | None], Array]
 
 
 def preconditioned_steps(
-    variants: Variants, x: Array, has_l1: bool, for_slopes: ForSlopes | None = None
+    variants: Variants,
+    x: Array,
+    has_l1: bool,
+    for_slopes: ForSlopes | None = None,
+    pairs: CurvaturePairs | None = None,
 ) -> Iterator[Iterate]:
     """Orthant-wise L-BFGS with the intercepts set apart by centring; by default on the diagonal."""
     xp, shape, loss = variants.xp, x.shape, variants.objective.loss
@@ -52,5 +57,7 @@ def preconditioned_steps(
 
     start = xp.reshape(x, (shape[0], -1))
     threshold = xp.reshape(variants.threshold + xp.zeros_like(x), start.shape) if has_l1 else None
-    for found in orthant_steps(xp, fun, start, threshold, metric):
-        yield found._replace(x=xp.reshape(found.x, shape))
+    for found in orthant_steps(xp, fun, start, threshold, metric, pairs):
+        yield found._replace(
+            x=xp.reshape(found.x, shape), gradient=xp.reshape(found.gradient, shape)
+        )

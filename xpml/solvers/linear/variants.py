@@ -25,6 +25,8 @@ from xpml.objectives.penalties import Penalty
 from xpml.solvers.linear.hessian import joint_hessian
 from xpml.solvers.linear.sampling import by_class
 
+_PROBED_VALUES = 1 << 19  # Of X or of logits: 4 MB.
+
 
 @dataclass
 class Variants:
@@ -62,20 +64,22 @@ class Variants:
         """The summed loss of the rows that these counts pick."""
         return self._summed(_losses, x, counts)
 
-    def curvature(self, x: Array) -> Array:
-        """The Hessian's diagonal, for columns about `mean`."""
+    def curvature(self, x: Array, is_probed: bool = False) -> Array:
+        """The Hessian's diagonal, for columns about `mean`; or some rows' part of it."""
         xp, mean = self.xp, self.mean
         if self.objective.loss.is_quadratic:
             total, squares = self.weight[:, None, None] + 0 * x[..., :1], self.squares
         else:
-            total, first, second = self._summed(_curvature_sums, x, self.counts)
+            total, first, second = self._summed(_curvature_sums, x, self.counts, is_probed)
             squares = xp.maximum(second - mean * (2 * first - total * mean), 1e-12 * second)
         return xp.concat([total, squares + self.penalty.curvature + 0 * total], axis=2)
 
-    def _summed(self, formula: Any, x: Array, counts: Array) -> Any:
+    def _summed(self, formula: Any, x: Array, counts: Array, is_probed: bool = False) -> Any:
         rows, columns = self.objective.rows, x.shape[0] * x.shape[1]
         slopes = rows.xp.reshape(x[..., 1:], (columns, -1)).T
         terms = partial(formula, rows.xp, self.objective.loss, slopes, x[..., :1], counts)
+        if is_probed:
+            return terms(rows.probe(_PROBED_VALUES // max(columns, rows.row_size) + 1))
         return rows.sum(
             terms, scratch=SCRATCH_PER_LOGIT * columns, at_least=min(48 + 4 * columns, 512)
         )

@@ -8,6 +8,8 @@ from itertools import islice
 from xpml.backend import Array
 from xpml.linalg.pencil import Pencil
 from xpml.objectives.penalties import least_gradient
+from xpml.optimize.directions import CurvaturePairs
+from xpml.optimize.orthant import Iterate
 from xpml.solvers.linear.check import EXACT_FIT
 from xpml.solvers.linear.lasso import newton_for
 from xpml.solvers.linear.proximal_newton import ProximalNewton
@@ -27,20 +29,24 @@ def in_one_batch(folded: Folded, l1: Array, l2: Array) -> Array:
     xp, has_l1 = folded.xp, bool(folded.xp.any(l1 > 0))
     pencil = pencil_of(folded, l2) if folded.is_full and not has_l1 else None
     start = xp.repeat(folded.start()[:1, ...], l1.shape[0], axis=1)
-    whole = _minimised(folded, slice(1), l1, l2, start, pencil)
+    whole, pairs = _minimised(folded, slice(1), l1, l2, start, pencil)
     if (others := folded.train.shape[0] - 1) == 0:
         return whole
-    return xp.concat(
-        [
-            whole,
-            _minimised(folded, slice(1, None), l1, l2, xp.repeat(whole, others, axis=0), pencil),
-        ]
-    )
+    # A fold's Hessian is much like its share of the whole one, so the pairs carry over too.
+    start, pairs = xp.repeat(whole, others, axis=0), pairs.repeated(folded.share[1:])
+    return xp.concat([whole, _minimised(folded, slice(1, None), l1, l2, start, pencil, pairs)[0]])
 
 
 def _minimised(
-    folded: Folded, folds: slice, l1: Array, l2: Array, x: Array, pencil: Pencil | None
-) -> Array:
+    folded: Folded,
+    folds: slice,
+    l1: Array,
+    l2: Array,
+    x: Array,
+    pencil: Pencil | None,
+    pairs: CurvaturePairs | None = None,
+) -> tuple[Array, CurvaturePairs]:
+    """The minima, and the pairs of the first run, which has all the candidates."""
     xp, has_l1, floor = folded.xp, bool(folded.xp.any(l1 > 0)), _floors(folded)[folds][:, None]
     is_open = l1 >= 0
     for run, most in enumerate(_RUNS):
@@ -55,42 +61,52 @@ def _minimised(
         is_dense = folded.is_full and (run < 3 or run % 2 == 0)
         for_slopes = _by_scatter(folded, folds, its_l2, pencil) if is_dense else None
         steps = preconditioned_steps(
-            variants, xp.reshape(start, (-1, *shape[2:])), has_l1, for_slopes
+            variants,
+            xp.reshape(start, (-1, *shape[2:])),
+            has_l1,
+            for_slopes,
+            None if run else pairs,
         )
         for step, found in zip(range(most), steps, strict=False):
             allowed = _TOL * xp.reshape(found.costs, shape[:2]) + _TOL * floor
             is_near = xp.reshape(found.gaps, shape[:2]) * (1 if is_dense else 30) <= allowed
             if step and xp.all(is_near):
                 break
+        if not run:
+            learnt = found.pairs
         if xp.any(is_near):
-            is_near &= xp.reshape(_column_gaps(variants, found.x), shape[:2]) <= 10 * allowed
+            is_near &= _is_level(variants, found, is_near, 10 * allowed)
         places = xp.maximum(xp.cumulative_sum(xp.astype(is_open, xp.int64)) - 1, 0)
         x = xp.where(is_open[:, None, None], xp.take(xp.reshape(found.x, shape), places, axis=1), x)
         if not xp.any(is_open := is_open & ~xp.take(xp.all(is_near, axis=0), places)):
-            return x
+            return x, learnt
     for j in xp.to_host(xp.nonzero(is_open)[0]).tolist():
         variants = folded.variants(l1[j : j + 1], l2[j : j + 1], folds)
         x[:, j, ...] = _by_newton(ProximalNewton(), variants, x[:, j, ...], floor[:, 0])[0]
-    return x
+    return x, learnt
 
 
 def _floors(folded: Folded) -> Array:
     return EXACT_FIT * folded.xp.sum(folded.target_squares, axis=1)
 
 
-def _column_gaps(variants: Variants, x: Array) -> Array:
-    """The most that one coefficient could gain, which is what the check of a fit asks."""
-    xp, gradient = variants.xp, variants(x)[1]
-    first = gradient[..., :1]
-    gradient = xp.concat([first, gradient[..., 1:] - variants.mean * first], axis=2)
-    least, curvature = least_gradient(xp, x, gradient, variants.threshold), variants.curvature(x)
-    return (
-        xp.max(
-            xp.reshape(xp.where(curvature > 0, least * least / curvature, 0.0), (x.shape[0], -1)),
-            axis=1,
-        )
-        / 2
+def _is_level(variants: Variants, found: Iterate, is_asked: Array, allowed: Array) -> Array:
+    """Whether no one coefficient could gain more than is allowed, as the check of a fit asks."""
+    xp, first = variants.xp, found.gradient[..., :1]
+    gradient = xp.concat([first, found.gradient[..., 1:] - variants.mean * first], axis=2)
+    squares = least_gradient(xp, found.x, gradient, variants.threshold) ** 2
+    limit = 2 * xp.reshape(allowed, (-1, 1, 1))
+    is_fixed = xp.concat(
+        [xp.zeros_like(first[:, :1, :], dtype=xp.bool), variants.squares <= 0], axis=2
     )
+    # Some rows' curvature is less than that of all, and mostly enough.
+    for is_probed in (True, False):
+        curvature = variants.curvature(found.x, is_probed)
+        is_small = (squares <= limit * curvature) | is_fixed
+        is_level = xp.reshape(xp.all(is_small, axis=(1, 2)), allowed.shape)
+        if xp.all(is_level | ~is_asked):
+            break
+    return is_level
 
 
 def _by_scatter(
@@ -145,7 +161,7 @@ def along_path(folded: Folded) -> Callable[[Folded, Array, Array], Array]:
                 solver, variants, blank if strength > weakest else last, floor
             )
             if not is_settled:
-                last = _minimised(folded, slice(None), *one, last[:, None, ...], None)[:, 0, ...]
+                last = _minimised(folded, slice(None), *one, last[:, None, ...], None)[0][:, 0, ...]
             found.append(last)
             weakest = strength
         return xp.stack(found, axis=1)

@@ -3,8 +3,8 @@
 from xpml import speed
 from xpml.backend import Array
 from xpml.linalg.pencil import Pencil
-from xpml.optimize.active_set import lasso_minimum
-from xpml.optimize.admm import admm
+from xpml.optimize.active_set import elastic_net_minimum
+from xpml.optimize.admm import admm_on_working_sets
 from xpml.solvers.linear.search.folded import Folded
 
 #: The relative gap in cost that a search leaves. Held-out losses are then right to about 1e-5.
@@ -48,17 +48,17 @@ def lasso_from_moments(folded: Folded, l1: Array, l2: Array) -> Array:
 
     def solved(group: slice) -> Array:
         problem = G[group, ...], b[group, ...], threshold[group, ...], ridge[group, ...]
-        x, is_done = admm(xp, *problem, allowed[group, ...], _MOST_ADMM_STEPS)
+        x, is_done = admm_on_working_sets(xp, *problem, allowed[group, ...], _MOST_ADMM_STEPS)
         for f, flags in enumerate(xp.to_host(is_done).tolist()):
             fold = group.start + f
             for j in (j for j, flag in enumerate(flags) if not flag):
                 # The last candidate's exact solution has nearly the right zeros.
                 start = x[f, j - k if j >= k and not flags[j - k] else j, :]
-                scale = xp.sqrt(1 + ridge[fold, j, :])
-                H = (G[fold, ...] + xp.diag(ridge[fold, j, :])) / scale / scale[:, None]
-                gradient = xp.matmul(H, start * scale) - b[fold, j, :] / scale
-                limit, gap = threshold[fold, j, :] / scale, float(allowed[fold, j])
-                x[f, j, :] = lasso_minimum(xp, H, gradient, start * scale, limit, gap) / scale
+                H, its_ridge, gap = G[fold, ...], ridge[fold, j, :], float(allowed[fold, j])
+                gradient = xp.matmul(H, start) + its_ridge * start - b[fold, j, :]
+                x[f, j, :] = elastic_net_minimum(
+                    xp, H, its_ridge, gradient, start, threshold[fold, j, :], gap
+                )
         return x
 
     size = max(speed.ADMM_BATCH_VALUES * xp.work_per_call // (b.shape[1] * n), 1)
