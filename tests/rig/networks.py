@@ -88,7 +88,7 @@ def _judge_network(draw, estimator):
     model = estimator(
         draw.pick(24, 24, (12, 8)),
         activation=draw.pick("relu", "relu", "relu", "tanh", "sigmoid"),
-        l2=draw.pick(0.1, 0.1, 0),
+        l2=draw.pick("auto", "auto", "auto", 0.1, 0),
         standardize=draw.pick(True, True, True, False),
         solver=solver,
         max_iter=100 if solver in ("lbfgs", "gd") else 40,
@@ -132,7 +132,7 @@ def _assert_reports_its_cost(case, model, loss, constant, facts):
         assert loss <= model.loss_curve_[-1] + 1e-3 * constant, facts
         return
     squares = sum((host(weights).astype(float) ** 2).sum() for weights in model.coefs_)
-    cost = loss + model.l2 * squares / 2 / max(case.weights.sum(), np.count_nonzero(case.weights))
+    cost = loss + model.l2_ * squares / 2 / max(case.weights.sum(), np.count_nonzero(case.weights))
     assert abs(model.loss_curve_[-1] - cost) <= 1e-3 * (cost + constant), f"cost {cost}, {facts}"
 
 

@@ -62,7 +62,7 @@ class MLPClassifier(NetworkModel, Classifier):
         hidden_layer_sizes: int | Sequence[int] = (100,),
         *,
         activation: str = "relu",
-        l2: float = 0.1,
+        l2: float | str = "auto",
         dropout: float = 0.0,
         multiclass: str = "softmax",
         class_weight: Any = None,

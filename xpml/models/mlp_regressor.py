@@ -33,7 +33,7 @@ class MLPRegressor(NetworkModel, Regressor):
         hidden_layer_sizes: int | Sequence[int] = (100,),
         *,
         activation: str = "relu",
-        l2: float = 0.1,
+        l2: float | str = "auto",
         dropout: float = 0.0,
         standardize: bool = True,
         early_stopping: bool = False,

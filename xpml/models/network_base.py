@@ -23,6 +23,7 @@ from xpml.optimize.streams import Stream, one_epoch
 from xpml.solvers.network import streams, training
 from xpml.solvers.network.check import checked_layers, has_died
 from xpml.solvers.network.early_stopping import EarlyStopping, split
+from xpml.solvers.network.penalty import AutoPenalty
 from xpml.solvers.network.problem import NetworkProblem
 from xpml.solvers.network.two_scales import TwoScales
 from xpml.solvers.network.units import Units
@@ -37,7 +38,7 @@ class NetworkModel(Iterative, Supervised):
     _anchor = "coefs_"
     hidden_layer_sizes: Any
     activation: str
-    l2: float
+    l2: float | str
     dropout: float
     standardize: bool
     early_stopping: bool
@@ -46,6 +47,7 @@ class NetworkModel(Iterative, Supervised):
 
     coefs_: list[Array]
     intercepts_: list[Array]
+    l2_: float
     validation_curve_: list[float]
     best_iteration_: int
     _activation_: str
@@ -67,6 +69,7 @@ class NetworkModel(Iterative, Supervised):
         units = iter(sizes[1:])
         fitted["intercepts", "intercepts_"].each(lambda b: b.finite(next(units)), len(sizes) - 1)
         fitted["activation", "_activation_"].text(*ACTIVATIONS)
+        fitted.optional("l2", "l2_").number(0)  # Given weights and files of format 1 have none.
         if resuming.has(("stream", "_stream_")):  # Given weights have never been trained.
             count = Network(tuple(sizes), SQUARED).n_parameters
             resuming["stream", "_stream_"].record(Stream, sizes[0], sizes[-1], count)
@@ -87,7 +90,8 @@ class NetworkModel(Iterative, Supervised):
         if self.early_stopping and stream.features:  # Held-out rows may be the wildest.
             stream = replace(stream, features=stream.features.reaching(all_rows))
         is_warm = hasattr(self, "coefs_")
-        problem = self._problem(rows, network, stream, descent, keeps_weights=is_warm)
+        l2, auto = self._penalty(rows, network, stream)
+        problem = self._problem(rows, network, stream, descent, l2, keeps_weights=is_warm)
         if is_warm:
             start = streams.warm_start(problem, self._layers(xp), rng)
         else:
@@ -95,18 +99,25 @@ class NetworkModel(Iterative, Supervised):
 
         with self._monitored(1e-2 if descent.is_stochastic else 1e-3) as monitor:
             monitor.unit = problem.unit
+            if auto and not descent.is_stochastic:
+                training.pilot(auto, problem, start, monitor.max_iter)
+                problem, l2, auto = auto.applied(problem), auto.l2, None
             if self.early_stopping:
                 held_out = held_out.but(dtype=problem.rows.dtype)
                 validation = replace(problem, rows=held_out).objective
                 stopping = EarlyStopping(validation, settings.integer("patience", self.patience))
                 monitor.is_over = stopping.is_over
-            end, stream = self._minimised(problem, start, descent, rng, stream, monitor)
+            end, stream = self._minimised(problem, start, descent, rng, stream, monitor, auto)
             if not (is_warm or descent.rate or stopping) and has_died(problem, end, monitor):
                 again = problem.flat(training.first_weights(xp, network, rng))
-                end, stream = self._minimised(problem, again, descent, rng, stream, monitor)
+                problem = auto.applied(problem) if auto else problem
+                end, stream = self._minimised(problem, again, descent, rng, stream, monitor, auto)
             end.x, step = self._best_of(stopping, end.x, monitor)
+            if auto:
+                l2 = auto.l2 = auto.history[step - 1]
+                problem = auto.applied(problem)
             layers = checked_layers(problem, descent, start, end, step, monitor, is_warm=is_warm)
-        self._keep(layers, rows, stream)
+        self._keep(layers, rows, stream, l2)
 
     def _minimised(
         self,
@@ -116,6 +127,7 @@ class NetworkModel(Iterative, Supervised):
         rng: Any,
         stream: Stream,
         monitor: Monitor,
+        auto: AutoPenalty | None,
     ) -> tuple[Result, Stream]:
         """Where the solver ends, and the stream that `partial_fit` would continue."""
 
@@ -124,7 +136,9 @@ class NetworkModel(Iterative, Supervised):
 
         if descent.is_stochastic:
             epochs, rate = self._epochs(problem, x, descent, rng, stream)
-            end, last = training.train_in_batches(epochs, descent, rate, monitor, describe)
+            end, last = training.train_in_batches(
+                problem, epochs, descent, rate, monitor, describe, auto
+            )
             return end, replace(stream, updater=epochs.updater, cut=last / rate)
         if self.dropout != 0:
             raise ValueError("dropout needs solver='adam' or 'sgd', which draw it for each batch.")
@@ -150,22 +164,27 @@ class NetworkModel(Iterative, Supervised):
         earlier = streams.resumed(getattr(self, "_stream_", Stream()), layers, rows)
         rng = generator(self.random_state, earlier.steps)
         stream = earlier.including(rows, with_targets=not loss.has_classes)
-        problem = self._problem(rows, network, stream, descent, keeps_weights=stream.keeps_function)
+        l2, auto = self._penalty(rows, network, stream)
+        problem = self._problem(rows, network, stream, descent, l2, stream.keeps_function)
         taught: NetworkProblem | None = problem
         if layers is None:
             x = problem.flat(training.first_weights(xp, network, rng))
         elif stream.keeps_function:
             problem, taught, x, stream = streams.continued(problem, layers, stream, rng)
         else:
-            before = self._problem(rows, network, earlier, descent, keeps_weights=False)
+            before = self._problem(rows, network, earlier, descent, l2, keeps_weights=False)
             x = streams.following(problem, before, layers, rng)
+        is_whole = taught is problem
+        if auto and layers is not None and taught is not None:
+            auto.review_batch(taught, x)
+            problem, taught, l2 = auto.applied(problem), auto.applied(taught), auto.l2
         if taught is not None:
             epochs, rate = self._epochs(taught, x, descent, rng, stream)
             cost, stream = one_epoch(epochs, descent, stream, rate, half_life=1000)
             x = epochs.x
-        if taught is not problem:  # The rows that were left out have a cost too.
+        if not is_whole:  # The rows that were left out have a cost too.
             cost = problem.objective.mean_loss(x) + problem.objective.penalty(x)
-        self._keep(problem.stored(x), rows, stream)
+        self._keep(problem.stored(x), rows, stream, l2)
         self._record_epoch(cost * problem.unit)
 
     def _epochs(
@@ -178,11 +197,27 @@ class NetworkModel(Iterative, Supervised):
         epochs.updater = training.fresh_updater(epochs, descent)
         return epochs, descent.rate or training.automatic_rate(epochs)
 
+    def _penalty(
+        self, rows: Rows, network: Network, stream: Stream
+    ) -> tuple[float, AutoPenalty | None]:
+        """The λ to start from, and for "auto" what moves it."""
+        if (given := settings.unless_auto(settings.number, "l2", self.l2)) is not None:
+            return given, None
+        is_raw = not settings.flag("standardize", self.standardize)
+        auto = AutoPenalty.of(rows, network, stream, is_raw, getattr(self, "l2_", 0.0))
+        return auto.l2, auto
+
     def _problem(
-        self, rows: Rows, network: Network, stream: Stream, descent: Descent, keeps_weights: bool
+        self,
+        rows: Rows,
+        network: Network,
+        stream: Stream,
+        descent: Descent,
+        l2: float,
+        keeps_weights: bool,
     ) -> NetworkProblem:
         """The objective on these rows, with the stream's scaling and its size for m."""
-        xp, l2 = rows.xp, settings.number("l2", self.l2) / stream.size
+        xp, l2 = rows.xp, l2 / stream.size
         is_raw = not settings.flag("standardize", self.standardize)
         units = Units.standard(rows, stream.features, stream.targets)
         if is_raw:  # Then scaling only helps an automatic rate, and changes no optimum.
@@ -217,11 +252,11 @@ class NetworkModel(Iterative, Supervised):
 
     # Weights
 
-    def _keep(self, layers: list[Array], rows: Rows, stream: Stream) -> None:
+    def _keep(self, layers: list[Array], rows: Rows, stream: Stream, l2: float) -> None:
         self._kept_as(rows, needs_float64=layers[0].dtype != rows.dtype)
         self.coefs_ = [theta[1:, :] for theta in layers]
         self.intercepts_ = [theta[0, :] for theta in layers]
-        self._stream_ = stream
+        self._stream_, self.l2_ = stream, l2
 
     def _layers(self, xp: Namespace) -> list[Array]:
         pairs = zip(move(self.intercepts_, xp), move(self.coefs_, xp), strict=True)

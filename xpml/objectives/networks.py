@@ -5,7 +5,7 @@ with the biases in row 0, as for a linear model, which is simply a network of on
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
@@ -156,19 +156,31 @@ class Network:
         """
         X, y, share = batch
         z, inputs, outputs = self.forward(xp, layers, X, masks)
-        delta = _output_error(xp, self.loss.predict(xp, z), y, share)
-        for j in reversed(range(len(layers))):
+        last = _output_error(xp, self.loss.predict(xp, z), y, share)
+        for j, delta in self.errors(xp, layers, last, outputs, masks):
             xp.sum_into(gradients[j][0, :], delta)
             xp.matmul_into(gradients[j][1:, :], inputs[j].T, delta)
+        if self.factors is not None:
+            gradients[0] *= self.factors
+        return z
+
+    def errors(
+        self,
+        xp: Namespace,
+        layers: list[Array],
+        delta: Array,
+        outputs: list[Array],
+        masks: Sequence[Array] = (),
+    ) -> Iterator[tuple[int, Array]]:
+        """Each layer's number and Δ, backwards from the last layer's. `outputs` are `forward`'s."""
+        for j in reversed(range(len(layers))):
+            yield j, delta
             if j:
                 delta = xp.matmul(delta, layers[j][1:, :].T)
                 delta = delta * masks[j - 1] if masks else delta
                 delta = self.activation.backward(xp, delta, outputs[j - 1])
             if j == 1 and self.ceilings is not None:
                 delta = _below_ceiling(xp, delta, outputs[0], self.ceilings)
-        if self.factors is not None:
-            gradients[0] *= self.factors
-        return z
 
     def total_loss(self, xp: Namespace, z: Array, y: Array, share: Array) -> Array:
         """Σ share · loss."""

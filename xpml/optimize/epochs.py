@@ -121,6 +121,10 @@ class Epochs:
         for values in self.updater.sums:
             values[...] = 0.0
 
+    def scale_penalty(self, factor: float) -> None:
+        """Multiply λ between epochs. A recorded graph sees that, as the array stays the same."""
+        self._decay *= factor
+
     def penalty(self) -> Array:
         """The penalty's part of the cost."""
         return self.xp.cast(self.xp.sum(self._decay * self.x * self.x), self.xp.double) / 2

@@ -15,6 +15,8 @@ from xpml.optimize.monitor import Monitor
 from xpml.optimize.result import Result
 from xpml.optimize.stopping import DivergenceGuard, Plateaus
 from xpml.optimize.updates import Updater
+from xpml.solvers.network.penalty import REVIEW_STEPS, AutoPenalty
+from xpml.solvers.network.problem import NetworkProblem
 from xpml.solvers.network.units import Units
 
 _PLATEAUS = 4  # The fit ends at the last of these,
@@ -22,6 +24,8 @@ _RATE_CUT = 0.4  # and each multiplies the rate by this: to a fortieth in all.
 FINAL_CUT = _RATE_CUT**_PLATEAUS  # What is left of the rate when a fit ends.
 _FIXED_RATE_TOL = 0.02  # Slow progress under a given rate may only mean that the rate is small.
 _FLOOR = 0.02  # Below this share of the first cost, progress is measured against the share.
+# A step on all rows gains about as much as five on batches, and ten estimates let λ cross its range.
+_PILOT_STEPS, _PILOT_ROUNDS = REVIEW_STEPS // 5, 10
 
 
 def first_weights(xp: Namespace, network: Network, rng: Any) -> list[Array]:
@@ -64,6 +68,17 @@ def train_on_all_rows(
     return Result(end.x[0, :], end.stop, end.route)
 
 
+def pilot(auto: AutoPenalty, problem: NetworkProblem, x: Array, max_iter: int) -> None:
+    """Settle λ by short runs of L-BFGS from x, as a line search needs one cost throughout."""
+    calm = 0
+    for _ in range(min(max_iter // _PILOT_STEPS, _PILOT_ROUNDS)):
+        problem, monitor = auto.applied(problem), Monitor(_PILOT_STEPS, tol=0)
+        x = train_on_all_rows(problem.objective, x, Descent("lbfgs"), monitor, lambda x: x).x
+        calm = calm + 1 if auto.review(problem, x) == 1 else 0
+        if calm == 3:
+            break
+
+
 def fresh_updater(epochs: Epochs, descent: Descent) -> Updater:
     """A given rate comes with the textbook's momentum. Adam learns sooner with less."""
     with_given_rate, with_automatic_rate = {"sgd": (0.0, 0.9), "adam": (0.9, 0.7)}[descent.solver]
@@ -85,25 +100,39 @@ def automatic_rate(epochs: Epochs) -> float:
 
 
 def train_in_batches(
+    problem: NetworkProblem,
     epochs: Epochs,
     descent: Descent,
     rate: float,
     monitor: Monitor,
     describe: Callable[[Array], Any],
+    auto: AutoPenalty | None,
 ) -> tuple[Result, float]:
     """Run epochs until the cost levels off. The second result is the last learning rate.
 
     An automatic rate is cut at each plateau and after an epoch that blew up, which is undone. It
     also sinks to 0 over the second half of `max_iter`, so that a short budget ends well too.
+    `auto` may move λ between epochs.
     """
     xp, n_steps = epochs.xp, epochs.n_steps
     reference = epochs.objective.reference_loss()(epochs.x)
     worst = reference + float(epochs.penalty())
     guard, tol = DivergenceGuard(descent.rate, worst), monitor.tol
-    plateaus = Plateaus(tol * (_FIXED_RATE_TOL if descent.rate else 1), _FLOOR * reference, n_steps)
+    levelling = tol * (_FIXED_RATE_TOL if descent.rate else 1), _FLOOR * reference, n_steps
+    plateaus, review_every = Plateaus(*levelling), math.ceil(REVIEW_STEPS / n_steps)
     progress = xp.arange(n_steps, dtype=xp.double) / n_steps
     order, cost, sound, was_undone = epochs.order(), worst, None, False
     while monitor.allows_step() and plateaus.count < _PLATEAUS:
+        is_due = sound is not None and not was_undone and monitor.n_iter % review_every == 0
+        if auto and is_due and (factor := auto.review(problem, epochs.x)) != 1:
+            epochs.scale_penalty(factor)
+            # Costs under another λ are no guide to progress, or to a blow-up.
+            worst = max(worst, reference + float(epochs.penalty()))
+            guard, count = DivergenceGuard(descent.rate, worst), plateaus.count
+            plateaus = Plateaus(*levelling)
+            plateaus.count = count
+        if auto:
+            auto.history.append(auto.l2)
         rates = xp.full(n_steps, rate, dtype=xp.double)
         if not descent.rate:
             left = 1 - (monitor.n_iter + progress) / monitor.max_iter

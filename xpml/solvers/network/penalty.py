@@ -1,0 +1,126 @@
+"""`l2="auto"`: a penalty that is re-estimated as the network trains, with no rows held out.
+
+It is the smaller of two estimates, as each is too large where the other is not.
+
+- The evidence update (MacKay, 1992), λ ∝ γσ² / ‖Θ'‖², for γ parameters that the data determines and
+  noise of variance σ². It is small while a hard function still needs large weights, but grows
+  without end once the weights begin to vanish.
+- The noise threshold, λ ∝ ‖r‖ ‖x‖, for residuals r and a typical row x. Weight decay on ReLUs is an
+  L1 penalty on whole units, and that is how well one unit correlates with pure noise. It takes
+  whatever has yet to be learnt for noise.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+
+from xpml.backend import Array
+from xpml.data import Block, Rows
+from xpml.objectives.networks import Network
+from xpml.optimize.streams import Stream
+from xpml.solvers.network.problem import NetworkProblem
+from xpml.solvers.network.units import Units
+
+# These four were chosen on the tables of bench/network_quality.py.
+_EVIDENCE_SHARE = 0.5  # A diagonal Hessian counts a parameter again in each unit that is alike.
+_NOISE_SHARE = 0.2  # Most of the threshold would remove weak signals along with the noise.
+_LEAST = 0.1  # On scaled data. Less gains nothing even without noise.
+_LEAST_FREEDOM = 0.2  # A share of the rows. An estimate of γ can exceed their number.
+
+_SAMPLE_ROWS = 512  # Enough for a mean square to about 10%, at the cost of two large batches.
+REVIEW_STEPS = 50  # Between estimates, so that they add under a fifth to the time of small batches.
+_MOST_GROWTH = 4.0  # At one estimate. A unit that a large λ has removed never comes back.
+_BAND = 1.2  # The held-out error hardly feels a change of λ by less than this factor.
+_TINY = 1e-30  # Keeps 0 / 0 at 0, in float32 too.
+
+
+@dataclass
+class AutoPenalty:
+    """λ in the user's units, and the rule that moves it."""
+
+    l2: float
+    least: float
+    size: float  # The m that divides λ.
+    noise_gain: float  # The threshold over the root mean square residual, in the user's units.
+    history: list[float] = field(default_factory=list)  # The λ of each epoch so far.
+    _band: float = _BAND
+    _was_rising: bool = True
+
+    @classmethod
+    def of(
+        cls, rows: Rows, network: Network, stream: Stream, is_raw: bool, last: float
+    ) -> "AutoPenalty":
+        """For the stream that these rows end, starting from the λ of the `last` fit, or 0."""
+        xp, units = rows.xp, Units.standard(rows, stream.features, stream.targets)
+        row_squares = float(xp.sum((units.deviation * units.unscale) ** 2))
+        gain, exchange = _NOISE_SHARE * math.sqrt(row_squares * stream.size), 1.0
+        if is_raw:  # No one λ suits all units, so penalise no weight more than if it were scaled.
+            units = units.for_raw_objective(xp, 0.0)
+            exchange = 1 / (float(xp.max(units.raw_penalties(xp, network, 1.0))) or 1.0)
+            gain *= exchange / float(units.spread[0])
+        return cls(max(last, _LEAST * exchange), _LEAST * exchange, stream.size, gain)
+
+    def applied(self, problem: NetworkProblem) -> NetworkProblem:
+        """The problem under the present λ."""
+        return replace(problem, l2=self.l2 / self.size)
+
+    def estimate(self, problem: NetworkProblem, x: Array) -> float:
+        """The λ that the weights x call for. `problem` may still have an earlier one."""
+        objective, xp = problem.objective, problem.rows.xp
+        rows, network = objective.rows, objective.network
+        decay = objective.l2 * (self.l2 / self.size / problem.l2 / rows.total_weight)
+        sample = rows.sample(_SAMPLE_ROWS)
+        with rows.parallel():
+            curvature, squares = _curvature(sample, network, xp.cast(x, rows.dtype))
+        is_penalised = xp.astype(decay > 0, xp.double)
+        determined = xp.sum(is_penalised * curvature / (curvature + decay + _TINY))
+        pull = xp.sum(decay * xp.cast(x, xp.double) ** 2)
+        gamma, penalty, square = xp.scalars(determined, pull, squares)
+        gamma *= _EVIDENCE_SHARE
+        if not network.loss.has_classes:  # Fitting γ parameters has absorbed so much of the noise.
+            square /= max(1 - gamma / (self.size * network.sizes[-1]), _LEAST_FREEDOM)
+        variance = 1.0 if network.loss.has_classes else square
+        evidence = gamma * variance / (self.size * penalty + _TINY) * self.l2
+        threshold = self.noise_gain * math.sqrt(square * problem.unit)
+        if math.isnan(evidence + threshold):  # The solver deals with a blow-up.
+            return self.l2
+        return max(min(evidence, threshold, _MOST_GROWTH * self.l2), self.least)
+
+    def review(self, problem: NetworkProblem, x: Array) -> float:
+        """Move λ to its estimate if that is far enough off. Returns the factor."""
+        factor = self.estimate(problem, x) / self.l2
+        if 1 / self._band <= factor <= self._band:
+            return 1.0
+        if (factor > 1) != self._was_rising:  # Or noise could keep a fit from ever ending.
+            self._band, self._was_rising = self._band * _BAND, factor > 1
+        self.l2 *= factor
+        return factor
+
+    def review_batch(self, problem: NetworkProblem, x: Array) -> None:
+        """Move λ part of the way to a batch's estimate: a stream's later rows count for more."""
+        share = min(2 * problem.rows.n_counted / self.size, 1.0)
+        self.l2 *= (self.estimate(problem, x) / self.l2) ** share
+
+
+def _curvature(rows: Rows, network: Network, x: Array) -> tuple[Array, Array]:
+    """The diagonal of the mean loss's Gauss-Newton Hessian, and the mean squared residual.
+
+    Of several outputs, a row's whole curvature is put along its residual: one pass serves them all.
+    """
+    xp, loss, layers = rows.xp, network.loss, network.layers(rows.xp, x)
+
+    def totals(block: Block) -> tuple[Array, Array]:
+        z, inputs, outputs = network.forward(xp, layers, block.X)
+        residual, share = loss.predict(xp, z) - block.y, block.shares(xp)
+        squares = xp.sum(residual * residual, axis=1, keepdims=True)
+        trace = xp.sum(loss.curvature(xp, z), axis=1, keepdims=True)
+        last = residual / xp.sqrt(squares + _TINY) * xp.sqrt(trace * share)
+        diagonal = xp.zeros_like(x)
+        parts = network.layers(xp, diagonal)
+        for j, delta in network.errors(xp, layers, last, outputs):
+            xp.matmul_into(parts[j][1:, :], (inputs[j] * inputs[j]).T, delta * delta)
+        if network.factors is not None:
+            parts[0] *= network.factors**2
+        return xp.cast(diagonal, xp.double), xp.cast(xp.sum(squares * share), xp.double)
+
+    diagonal, squares = rows.sum(totals, scratch=network.scratch + rows.row_size, at_least=256)
+    return diagonal / rows.total_weight, squares / (rows.total_weight * network.sizes[-1])
