@@ -13,6 +13,8 @@ from bench.harness import Job, Peer, Race, Setting
 from bench.jobs.network_peers import BATCH, Plan, with_jax, with_sklearn, with_torch
 
 _EPOCHS = [1, 2, 3, 4, 5, 6, 8, 10, 13, 16, 20, 25, 32, 40, 50, 64, 80]
+# The peers do not tune a penalty, so in a race of fixed epochs neither do we.
+_SAME_WORK = {"batch_size": BATCH, "l2": 0.1}
 
 
 def _ours(X: Any, y: Any, plan: Plan, **settings: Any) -> Callable[[Any], Any]:
@@ -39,7 +41,7 @@ def _fixed_epochs(epochs: int, setting: Setting) -> Race:
             batch.T @ (batch @ W)
 
     limit = None if setting.on_gpu else two_large_products
-    return Race(partial(_ours, X, y, plan, batch_size=BATCH), peers, X.nbytes, limit=limit)
+    return Race(partial(_ours, X, y, plan, **_SAME_WORK), peers, X.nbytes, limit=limit)
 
 
 def _time_to_accuracy(accuracy: float, setting: Setting) -> Race | str:
@@ -72,7 +74,7 @@ def _small(shape: Shape, classes: int, setting: Setting) -> Race:
         Peer("sklearn", "sklearn", [partial(with_sklearn, X, y, plan)]),
         Peer("PyTorch", "torch", [partial(with_torch, X.astype("float32"), y, plan)]),
     ]
-    return Race(partial(_ours, X, y, plan, batch_size=BATCH), peers, X.nbytes)
+    return Race(partial(_ours, X, y, plan, **_SAME_WORK), peers, X.nbytes)
 
 
 JOBS = [

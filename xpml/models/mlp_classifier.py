@@ -21,7 +21,7 @@ class MLPClassifier(NetworkModel, Classifier):
     Args:
         hidden_layer_sizes: The units in each hidden layer.
         activation: "relu", "sigmoid" or "tanh".
-        l2: λ. Biases are not penalised.
+        l2: λ, or "auto" to estimate it as the network trains. Biases are not penalised.
         dropout: The share of hidden units that each row leaves out in training.
         multiclass: For three or more classes, "softmax", or "one_vs_all" for a sigmoid each.
         class_weight: "balanced", or a dict from label to a factor on its rows' weights.
@@ -47,6 +47,7 @@ class MLPClassifier(NetworkModel, Classifier):
         classes_: The labels, in the order of the outputs. Two classes share one output.
         coefs_: Each layer's weights, (inputs, units).
         intercepts_: Each layer's biases, (units,).
+        l2_: The λ that the weights were last trained with.
         validation_curve_: With early stopping, the held-out loss after each epoch.
         best_iteration_: With early stopping, the epoch whose weights were kept, from 1.
 

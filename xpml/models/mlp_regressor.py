@@ -19,6 +19,7 @@ class MLPRegressor(NetworkModel, Regressor):
     Attributes:
         coefs_: Each layer's weights, (inputs, units), for unscaled X and y.
         intercepts_: Each layer's biases, (units,).
+        l2_: The λ that the weights were last trained with.
 
     Example:
         >>> import numpy as np, xpml

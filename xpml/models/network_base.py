@@ -99,9 +99,9 @@ class NetworkModel(Iterative, Supervised):
 
         with self._monitored(1e-2 if descent.is_stochastic else 1e-3) as monitor:
             monitor.unit = problem.unit
-            if auto and not descent.is_stochastic:
-                training.pilot(auto, problem, start, monitor.max_iter)
-                problem, l2, auto = auto.applied(problem), auto.l2, None
+            if auto:
+                training.prepare_penalty(auto, problem, start, descent, monitor.max_iter, is_warm)
+                problem, l2 = auto.applied(problem), auto.l2
             if self.early_stopping:
                 held_out = held_out.but(dtype=problem.rows.dtype)
                 validation = replace(problem, rows=held_out).objective
@@ -109,11 +109,12 @@ class NetworkModel(Iterative, Supervised):
                 monitor.is_over = stopping.is_over
             end, stream = self._minimised(problem, start, descent, rng, stream, monitor, auto)
             if not (is_warm or descent.rate or stopping) and has_died(problem, end, monitor):
+                if auto:  # The λ of a network that died would kill the next one.
+                    auto.l2 = l2
                 again = problem.flat(training.first_weights(xp, network, rng))
-                problem = auto.applied(problem) if auto else problem
                 end, stream = self._minimised(problem, again, descent, rng, stream, monitor, auto)
             end.x, step = self._best_of(stopping, end.x, monitor)
-            if auto:
+            if auto and auto.history:
                 l2 = auto.l2 = auto.history[step - 1]
                 problem = auto.applied(problem)
             layers = checked_layers(problem, descent, start, end, step, monitor, is_warm=is_warm)
@@ -176,7 +177,7 @@ class NetworkModel(Iterative, Supervised):
             x = streams.following(problem, before, layers, rng)
         is_whole = taught is problem
         if auto and layers is not None and taught is not None:
-            auto.review_batch(taught, x)
+            auto.review_batch(taught, x, stream)
             problem, taught, l2 = auto.applied(problem), auto.applied(taught), auto.l2
         if taught is not None:
             epochs, rate = self._epochs(taught, x, descent, rng, stream)

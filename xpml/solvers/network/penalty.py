@@ -95,9 +95,9 @@ class AutoPenalty:
         self.l2 *= factor
         return factor
 
-    def review_batch(self, problem: NetworkProblem, x: Array) -> None:
+    def review_batch(self, problem: NetworkProblem, x: Array, stream: Stream) -> None:
         """Move λ part of the way to a batch's estimate: a stream's later rows count for more."""
-        share = min(2 * problem.rows.n_counted / self.size, 1.0)
+        share = min(2 * problem.rows.total_weight / stream.weight, 1.0)
         self.l2 *= (self.estimate(problem, x) / self.l2) ** share
 
 

@@ -26,6 +26,7 @@ _FIXED_RATE_TOL = 0.02  # Slow progress under a given rate may only mean that th
 _FLOOR = 0.02  # Below this share of the first cost, progress is measured against the share.
 # A step on all rows gains about as much as five on batches, and ten estimates let λ cross its range.
 _PILOT_STEPS, _PILOT_ROUNDS = REVIEW_STEPS // 5, 10
+_CALM_ROUNDS = 3  # Overfitting can take twenty steps to show in the estimate.
 
 
 def first_weights(xp: Namespace, network: Network, rng: Any) -> list[Array]:
@@ -68,14 +69,25 @@ def train_on_all_rows(
     return Result(end.x[0, :], end.stop, end.route)
 
 
-def pilot(auto: AutoPenalty, problem: NetworkProblem, x: Array, max_iter: int) -> None:
-    """Settle λ by short runs of L-BFGS from x, as a line search needs one cost throughout."""
+def prepare_penalty(
+    auto: AutoPenalty,
+    problem: NetworkProblem,
+    x: Array,
+    descent: Descent,
+    max_iter: int,
+    is_warm: bool,
+) -> None:
+    """Set the λ of a run from x. Steps on all rows need one cost throughout, so a pilot finds it."""
+    if is_warm:  # Or a series of fits of one epoch each would never move it.
+        auto.review(problem, x)
+    if descent.is_stochastic:
+        return
     calm = 0
     for _ in range(min(max_iter // _PILOT_STEPS, _PILOT_ROUNDS)):
         problem, monitor = auto.applied(problem), Monitor(_PILOT_STEPS, tol=0)
         x = train_on_all_rows(problem.objective, x, Descent("lbfgs"), monitor, lambda x: x).x
         calm = calm + 1 if auto.review(problem, x) == 1 else 0
-        if calm == 3:
+        if calm == _CALM_ROUNDS:
             break
 
 
