@@ -64,7 +64,7 @@ def table(name: str) -> tuple[Any, Any, bool]:
 
 def splits(X: Any, y: Any, has_classes: bool) -> Iterator[list[Any]]:
     """A small table's error is noisy, so it gets more splits."""
-    for seed in range(1 if len(X) > 10_000 else 3 if len(X) > 1000 else 10):
+    for seed in range(1 if len(X) > 10_000 else 3 if len(X) > 1000 else 40):
         yield train_test_split(X, y, random_state=seed, stratify=y if has_classes else None)
 
 

@@ -22,7 +22,7 @@ from xpml.solvers.network.units import Units
 
 # These four were chosen on the tables of bench/network_quality.py.
 _EVIDENCE_SHARE = 0.5  # A diagonal Hessian counts a parameter again in each unit that is alike.
-_NOISE_SHARE = 0.2  # Most of the threshold would remove weak signals along with the noise.
+_NOISE_SHARE = 0.18  # Most of the threshold would remove weak signals along with the noise.
 _LEAST = 0.1  # On scaled data. Less gains nothing even without noise.
 _LEAST_FREEDOM = 0.2  # A share of the rows. An estimate of γ can exceed their number.
 

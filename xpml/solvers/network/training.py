@@ -24,7 +24,7 @@ _RATE_CUT = 0.4  # and each multiplies the rate by this: to a fortieth in all.
 FINAL_CUT = _RATE_CUT**_PLATEAUS  # What is left of the rate when a fit ends.
 _FIXED_RATE_TOL = 0.02  # Slow progress under a given rate may only mean that the rate is small.
 _FLOOR = 0.02  # Below this share of the first cost, progress is measured against the share.
-# A step on all rows gains about as much as five on batches, and ten estimates let λ cross its range.
+# A step on all rows gains about as much as five on batches. Ten estimates let λ cross its range.
 _PILOT_STEPS, _PILOT_ROUNDS = REVIEW_STEPS // 5, 10
 _CALM_ROUNDS = 3  # Overfitting can take twenty steps to show in the estimate.
 
@@ -77,7 +77,7 @@ def prepare_penalty(
     max_iter: int,
     is_warm: bool,
 ) -> None:
-    """Set the λ of a run from x. Steps on all rows need one cost throughout, so a pilot finds it."""
+    """Set the λ of a run from x. Steps on all rows need one cost, so a pilot run finds it."""
     if is_warm:  # Or a series of fits of one epoch each would never move it.
         auto.review(problem, x)
     if descent.is_stochastic:
