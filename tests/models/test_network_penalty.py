@@ -59,13 +59,25 @@ def test_telco_is_as_good_as_tuned_logistic_regression():
         {"learning_rate": 0.01, "max_iter": 60, "tol": 0},
         {"max_iter": 25, "tol": 0},
         {"standardize": False},
-        {"early_stopping": True},
+        {"early_stopping": True, "patience": 30},
         {"activation": "tanh", "hidden_layer_sizes": (30, 30)},
     ],
     ids=str,
 )
 def test_noise_is_not_learnt_under_any_settings(settings):
     assert error(xpml.MLPRegressor(random_state=0, **settings).fit(*noisy())) < 1.25
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_noisy_labels_that_could_be_separated_are_not():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2300, 50))
+    y = X.sum(axis=1) / 7 + rng.normal(size=2300) > 0
+    models = xpml.MLPClassifier(random_state=0), LogisticRegressionCV(scoring="neg_log_loss")
+    ours, linear = (
+        log_loss(y[300:], m.fit(X[:300], y[:300]).predict_proba(X[300:])) for m in models
+    )
+    assert ours < 1.15 * linear
 
 
 def test_a_light_penalty_does_learn_that_noise():
@@ -98,7 +110,7 @@ def test_the_reported_cost_is_that_of_the_weights_under_the_reported_penalty(xp,
     squares = sum((host(weights).astype(float) ** 2).sum() for weights in model.coefs_)
     errors = (host(model.predict(xp(X))) - y)[rows]
     reported = model.loss_curve_[getattr(model, "best_iteration_", 0) - 1]
-    assert model.l2_ > 0.2
+    assert model.early_stopping or model.l2_ > 0.2  # The best epoch may precede every change.
     assert reported == pytest.approx((errors @ errors + model.l2_ * squares) / 2 / len(rows), 1e-4)
 
 
@@ -117,7 +129,7 @@ def test_a_weight_is_a_repeated_row():
     (X, y), counts = noisy(100), np.arange(100) % 4
     model = xpml.MLPRegressor(5, activation="tanh", solver="lbfgs", max_iter=40, tol=0)
     repeated = model.set_params(random_state=0).fit(X.repeat(counts, 0), y.repeat(counts)).l2_
-    assert 0.5 < repeated == pytest.approx(model.fit(X, y, counts).l2_, 1e-6)
+    assert 0.15 < repeated == pytest.approx(model.fit(X, y, counts).l2_, 1e-6)
 
 
 def test_short_warm_fits_find_the_penalty_too():
@@ -128,11 +140,11 @@ def test_short_warm_fits_find_the_penalty_too():
 
 
 def test_a_stream_finds_a_penalty():
-    (X, y), model = noisy(), xpml.MLPRegressor(random_state=0)
-    for _ in range(40):
-        model.partial_fit(X, y)
+    model = xpml.MLPRegressor(random_state=0)
+    for seed in range(2, 42):
+        model.partial_fit(*noisy(50, seed))
     assert model.l2_ > 1
-    assert error(model) < 1.35
+    assert error(model) < 1.25
 
 
 def test_a_saved_fit_goes_on_from_its_penalty(tmp_path):

@@ -20,12 +20,13 @@ from xpml.optimize.streams import Stream
 from xpml.solvers.network.problem import NetworkProblem
 from xpml.solvers.network.units import Units
 
-# These four were chosen on the tables of bench/network_quality.py.
-_EVIDENCE_SHARE = 0.5  # A diagonal Hessian counts a parameter again in each unit that is alike.
+# These four were chosen on the tables of bench/network_quality.py, noisy planes and spirals.
+_EVIDENCE_SHARE = 0.7  # A diagonal Hessian counts a parameter again in each unit that is alike.
 _NOISE_SHARE = 0.18  # Most of the threshold would remove weak signals along with the noise.
 _LEAST = 0.1  # On scaled data. Less gains nothing even without noise.
 _LEAST_FREEDOM = 0.2  # A share of the rows. An estimate of γ can exceed their number.
 
+_FEWEST_ROWS = 10  # Fewer cannot tell noise from a rule: XOR's four rows look just like noise.
 _SAMPLE_ROWS = 512  # Enough for a mean square to about 10%, at the cost of two large batches.
 REVIEW_STEPS = 50  # Between estimates, so that they add under a fifth to the time of small batches.
 _MOST_GROWTH = 4.0  # At one estimate. A unit that a large λ has removed never comes back.
@@ -65,6 +66,8 @@ class AutoPenalty:
 
     def estimate(self, problem: NetworkProblem, x: Array) -> float:
         """The λ that the weights x call for. `problem` may still have an earlier one."""
+        if self.size < _FEWEST_ROWS:
+            return self.least
         objective, xp = problem.objective, problem.rows.xp
         rows, network = objective.rows, objective.network
         decay = objective.l2 * (self.l2 / self.size / problem.l2 / rows.total_weight)
@@ -76,11 +79,11 @@ class AutoPenalty:
         pull = xp.sum(decay * xp.cast(x, xp.double) ** 2)
         gamma, penalty, square = xp.scalars(determined, pull, squares)
         gamma *= _EVIDENCE_SHARE
-        if not network.loss.has_classes:  # Fitting γ parameters has absorbed so much of the noise.
-            square /= max(1 - gamma / (self.size * network.sizes[-1]), _LEAST_FREEDOM)
-        variance = 1.0 if network.loss.has_classes else square
+        # Fitting γ parameters has shrunk the residuals by this, as in generalised cross-validation.
+        freedom = max(1 - gamma / (self.size * network.sizes[-1]), _LEAST_FREEDOM)
+        variance = 1.0 if network.loss.has_classes else square / freedom
         evidence = gamma * variance / (self.size * penalty + _TINY) * self.l2
-        threshold = self.noise_gain * math.sqrt(square * problem.unit)
+        threshold = self.noise_gain * math.sqrt(square * problem.unit) / freedom
         if math.isnan(evidence + threshold):  # The solver deals with a blow-up.
             return self.l2
         return max(min(evidence, threshold, _MOST_GROWTH * self.l2), self.least)
