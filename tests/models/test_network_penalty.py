@@ -92,6 +92,12 @@ def test_a_hard_function_is_not_taken_for_noise():
     assert xpml.MLPClassifier(random_state=0).fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.9
 
 
+def test_a_few_exact_points_are_not_taken_for_noise():
+    X = np.linspace(-3, 3, 79)[:, None]
+    y = np.sin(2 * X[:, 0])
+    assert xpml.MLPRegressor(random_state=0).fit(X[::2], y[::2]).score(X[1::2], y[1::2]) > 0.9
+
+
 @pytest.mark.parametrize("solver", ["adam", "sgd", "lbfgs", "gd"])
 def test_four_rows_of_xor_are_learnt(solver):
     X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
@@ -168,16 +174,18 @@ def test_a_misspelt_penalty():
 
 
 @pytest.mark.parametrize("loss", [SQUARED, LOGISTIC])
-def test_the_curvature_is_the_diagonal_of_gauss_newton(loss):
+def test_the_curvature_has_the_eigenvalues_of_gauss_newton(loss):
     rng, network = np.random.default_rng(0), Network((3, 4, 2, 1), loss, ACTIVATIONS["tanh"])
-    X, y, weight = rng.normal(size=(20, 3)), rng.integers(2, size=(20, 1)) * 1.0, rng.random(20)
-    x = rng.normal(size=network.n_parameters)
+    X = rng.choice([-1.0, 1.0], (20, 3))  # With equal squares, the Kronecker product is exact.
+    y, weight, x = rng.integers(2, size=(20, 1)) * 1.0, rng.random(20), rng.normal(size=29)
 
     def logits(x):
         return network.forward(HOST, network.layers(HOST, x), X)[0][:, 0]
 
-    slopes = np.array([logits(x + h) - logits(x - h) for h in 1e-6 * np.eye(len(x))]) / 2e-6
+    slopes = np.array([logits(x + h) - logits(x - h) for h in 1e-6 * np.eye(29)]) / 2e-6
     second = 1 / (2 + 2 * np.cosh(logits(x))) if loss.has_classes else 1
-    want = np.average(slopes**2 * second, axis=1, weights=weight) * network.penalties(HOST, 1.0)
+    hessian = (slopes * second * weight) @ slopes.T / weight.sum()
     found, _ = _curvature(Rows(HOST, X, np.float64, y=y, weight=weight), network, x)
-    assert_near(found, want, 1e-7)
+    first_input, last_layer = slice(4, 8), slice(27, 29)
+    for part in [first_input] if loss.has_classes else [first_input, last_layer]:
+        assert_near(found[part], np.linalg.eigvalsh(hessian[part, part]), 1e-7)

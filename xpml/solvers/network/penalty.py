@@ -13,20 +13,20 @@ It is the smaller of two estimates, as each is too large where the other is not.
 import math
 from dataclasses import dataclass, field, replace
 
-from xpml.backend import Array
+from xpml.backend import Array, Namespace
 from xpml.data import Block, Rows
 from xpml.objectives.networks import Network
 from xpml.optimize.streams import Stream
 from xpml.solvers.network.problem import NetworkProblem
 from xpml.solvers.network.units import Units
 
-# These four were chosen on the tables of bench/network_quality.py, noisy planes and spirals.
-_EVIDENCE_SHARE = 0.7  # A diagonal Hessian counts a parameter again in each unit that is alike.
+# These three were chosen on the tables of bench/network_quality.py, noisy planes and spirals.
 _NOISE_SHARE = 0.18  # Most of the threshold would remove weak signals along with the noise.
 _LEAST = 0.1  # On scaled data. Less gains nothing even without noise.
 _LEAST_FREEDOM = 0.2  # A share of the rows. An estimate of γ can exceed their number.
 
 _FEWEST_ROWS = 10  # Fewer cannot tell noise from a rule: XOR's four rows look just like noise.
+_MOST_UNITS = 512  # The eigenvalues of a wider layer would cost more than the steps between.
 _SAMPLE_ROWS = 512  # Enough for a mean square to about 10%, at the cost of two large batches.
 REVIEW_STEPS = 50  # Between estimates, so that they add under a fifth to the time of small batches.
 _MOST_GROWTH = 4.0  # At one estimate. A unit that a large λ has removed never comes back.
@@ -78,7 +78,6 @@ class AutoPenalty:
         determined = xp.sum(is_penalised * curvature / (curvature + decay + _TINY))
         pull = xp.sum(decay * xp.cast(x, xp.double) ** 2)
         gamma, penalty, square = xp.scalars(determined, pull, squares)
-        gamma *= _EVIDENCE_SHARE
         # Fitting γ parameters has shrunk the residuals by this, as in generalised cross-validation.
         freedom = max(1 - gamma / (self.size * network.sizes[-1]), _LEAST_FREEDOM)
         variance = 1.0 if network.loss.has_classes else square / freedom
@@ -105,25 +104,43 @@ class AutoPenalty:
 
 
 def _curvature(rows: Rows, network: Network, x: Array) -> tuple[Array, Array]:
-    """The diagonal of the mean loss's Gauss-Newton Hessian, and the mean squared residual.
+    """The eigenvalues of the mean loss's Hessian, laid out as x is; and the mean squared residual.
 
-    Of several outputs, a row's whole curvature is put along its residual: one pass serves them all.
+    A layer's Gauss-Newton Hessian is taken as the Kronecker product of the second moments of its
+    inputs and of its Δs, so that units which are alike count once. Of several outputs, a row's
+    whole curvature is put along its residual: one pass serves them all.
     """
     xp, loss, layers = rows.xp, network.loss, network.layers(rows.xp, x)
 
-    def totals(block: Block) -> tuple[Array, Array]:
+    def moments(A: Array, share: Array, is_hidden: bool) -> Array:
+        if is_hidden and A.shape[1] <= _MOST_UNITS:
+            return xp.cast(xp.matmul(A.T, A * share), xp.double)
+        return xp.cast(xp.matmul((A * A).T, share)[:, 0], xp.double)
+
+    def totals(block: Block) -> tuple[Array, ...]:
         z, inputs, outputs = network.forward(xp, layers, block.X)
         residual, share = loss.predict(xp, z) - block.y, block.shares(xp)
         squares = xp.sum(residual * residual, axis=1, keepdims=True)
         trace = xp.sum(loss.curvature(xp, z), axis=1, keepdims=True)
-        last = residual / xp.sqrt(squares + _TINY) * xp.sqrt(trace * share)
-        diagonal = xp.zeros_like(x)
-        parts = network.layers(xp, diagonal)
+        last = residual / xp.sqrt(squares + _TINY) * xp.sqrt(trace)
+        found = [xp.cast(xp.sum(squares * share), xp.double)]
         for j, delta in network.errors(xp, layers, last, outputs):
-            xp.matmul_into(parts[j][1:, :], (inputs[j] * inputs[j]).T, delta * delta)
-        if network.factors is not None:
-            parts[0] *= network.factors**2
-        return xp.cast(diagonal, xp.double), xp.cast(xp.sum(squares * share), xp.double)
+            found += [moments(inputs[j], share, j > 0), moments(delta, share, j < len(outputs))]
+        return tuple(found)
 
-    diagonal, squares = rows.sum(totals, scratch=network.scratch + rows.row_size, at_least=256)
-    return diagonal / rows.total_weight, squares / (rows.total_weight * network.sizes[-1])
+    sums = rows.sum(totals, scratch=network.scratch + rows.row_size, at_least=256)
+    squares, *factors = (total / rows.total_weight for total in sums)
+    curvature, spectra = xp.zeros(x.shape, dtype=xp.double), (_spectrum(xp, M) for M in factors)
+    for theta in reversed(network.layers(xp, curvature)):
+        theta[1:, :] = next(spectra)[:, None] * next(spectra)
+    if network.factors is not None:  # A wild column is as large as the coarse units see it.
+        first = network.layers(xp, curvature)[0]
+        first *= xp.cast(network.factors[:, -1:], xp.double) ** 2
+    return curvature, squares / network.sizes[-1]
+
+
+def _spectrum(xp: Namespace, moments: Array) -> Array:
+    """The eigenvalues of a matrix of second moments, which may be given by its diagonal."""
+    if moments.ndim == 1:
+        return moments
+    return xp.maximum(xp.linalg.eigvalsh(xp.where(xp.isfinite(moments), moments, 0.0)), 0.0)
