@@ -29,6 +29,7 @@ _FEWEST_ROWS = 10  # Fewer cannot tell noise from a rule: XOR's four rows look j
 _MOST_UNITS = 512  # The eigenvalues of a wider layer would cost more than the steps between.
 _SAMPLE_ROWS = 512  # Enough for a mean square to about 10%, at the cost of two large batches.
 REVIEW_STEPS = 50  # Between estimates, which on a small table each cost about as much as 25 steps.
+_REVIEW_ROWS = 128  # Likewise in a stream, where one small batch stands for those since the last.
 _MOST_GROWTH = 4.0  # At one estimate. A unit that a large λ has removed never comes back.
 _BAND = 1.2  # The held-out error hardly feels a change of λ by less than this factor.
 _TINY = 1e-30  # Keeps 0 / 0 at 0, in float32 too.
@@ -99,8 +100,10 @@ class AutoPenalty:
 
     def review_batch(self, problem: NetworkProblem, x: Array, stream: Stream) -> None:
         """Move λ part of the way to a batch's estimate: a stream's later rows count for more."""
-        share = min(2 * problem.rows.total_weight / stream.weight, 1.0)
-        self.l2 *= (self.estimate(problem, x) / self.l2) ** share
+        count = problem.rows.n_counted
+        if stream.n_rows % _REVIEW_ROWS < count:
+            share = problem.rows.total_weight / stream.weight * max(_REVIEW_ROWS / count, 1.0)
+            self.l2 *= (self.estimate(problem, x) / self.l2) ** min(2 * share, 1.0)
 
 
 def _curvature(rows: Rows, network: Network, x: Array) -> tuple[Array, Array]:
