@@ -19,6 +19,7 @@ class MLPRegressor(NetworkModel, Regressor):
     Attributes:
         coefs_: Each layer's weights, (inputs, units), for unscaled X and y.
         intercepts_: Each layer's biases, (units,).
+        l2_: The λ that the weights were last trained with.
 
     Example:
         >>> import numpy as np, xpml
@@ -33,7 +34,7 @@ class MLPRegressor(NetworkModel, Regressor):
         hidden_layer_sizes: int | Sequence[int] = (100,),
         *,
         activation: str = "relu",
-        l2: float = 0.1,
+        l2: float | str = "auto",
         dropout: float = 0.0,
         standardize: bool = True,
         early_stopping: bool = False,
