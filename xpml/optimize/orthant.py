@@ -55,19 +55,14 @@ def orthant_steps(
         trial = xp.where((gaps > _ROUNDING * costs)[:, None], x + length * step, x)
         trial = trial if threshold is None else _clipped(xp, trial, x, threshold)
         its_costs, its_gradient = fun(trial)
-        is_lower = (its_costs <= costs + 1e-4 * xp.minimum(xp.vecdot(least, trial - x), 0.0))[
-            :, None
-        ]
-        trial, its_gradient = (
-            xp.where(is_lower, trial, x),
-            xp.where(is_lower, its_gradient, gradient),
-        )
+        promised = xp.minimum(xp.vecdot(least, trial - x), 0.0)
+        is_lower = (its_costs <= costs + 1e-4 * promised)[:, None]
+        trial = xp.where(is_lower, trial, x)
+        its_gradient = xp.where(is_lower, its_gradient, gradient)
         change = its_gradient - gradient if free is None else (its_gradient - gradient) * free
         pairs.add(trial - x, change, partial(metric, costs=costs, free=free))
-        costs, length = (
-            xp.where(is_lower[:, 0], its_costs, costs),
-            xp.where(is_lower, 1.0, _SHORTER * length),
-        )
+        costs = xp.where(is_lower[:, 0], its_costs, costs)
+        length = xp.where(is_lower, 1.0, _SHORTER * length)
         x, gradient, least = trial, its_gradient, its_gradient
 
 

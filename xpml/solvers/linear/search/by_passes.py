@@ -51,24 +51,17 @@ def _minimised(
     is_open = l1 >= 0
     for run, most in enumerate(_RUNS):
         numbers = xp.nonzero(is_open)[0]
-        its_l1, its_l2, start = (
-            xp.take(l1, numbers),
-            xp.take(l2, numbers),
-            xp.take(x, numbers, axis=1),
-        )
+        its_l1, its_l2 = xp.take(l1, numbers), xp.take(l2, numbers)
+        start = xp.take(x, numbers, axis=1)
         variants, shape = folded.variants(its_l1, its_l2, folds), start.shape
         # A wild value makes the scatter a poor guide, so every other run goes by the diagonal.
         is_dense = folded.is_full and (run < 3 or run % 2 == 0)
         for_slopes = _by_scatter(folded, folds, its_l2, pencil) if is_dense else None
-        steps = preconditioned_steps(
-            variants,
-            xp.reshape(start, (-1, *shape[2:])),
-            has_l1,
-            for_slopes,
-            None if run else pairs,
-        )
+        flat, inherited = xp.reshape(start, (-1, *shape[2:])), None if run else pairs
+        steps = preconditioned_steps(variants, flat, has_l1, for_slopes, inherited)
         for step, found in zip(range(most), steps, strict=False):
             allowed = _TOL * xp.reshape(found.costs, shape[:2]) + _TOL * floor
+            # The diagonal overlooks correlations, so its forecast is too hopeful.
             is_near = xp.reshape(found.gaps, shape[:2]) * (1 if is_dense else 30) <= allowed
             if step and xp.all(is_near):
                 break

@@ -97,16 +97,12 @@ class Folded:
         rows, count = self.objective.rows, folds.train.shape[0]
         self.train, self.test = move([folds.train, folds.test], xp)
         both = fold_sums(rows, xp.concat([self.train, self.test]), is_full)
-        sums, self.held_out = (
-            Sums(*(a[:count, ...] for a in both)),
-            Sums(*(a[count:, ...] for a in both)),
-        )
+        sums = Sums(*(part[:count, ...] for part in both))
+        self.held_out = Sums(*(part[count:, ...] for part in both))
         self.weight, self.share = sums.one, sums.one / sums.one[0]
         self.origin = xp.zeros_like(sums.x[0, :]) if rows.shift is None else rows.shift
-        self.shares_of_classes, has_intercept = (
-            sums.y / sums.one[:, None],
-            float(objective.intercept),
-        )
+        self.shares_of_classes = sums.y / sums.one[:, None]
+        has_intercept = float(objective.intercept)
 
         # Without an intercept, the fit without slopes predicts what a logit of 0 does.
         blank = objective.loss.predict(xp, xp.zeros_like(sums.y))
@@ -116,10 +112,8 @@ class Folded:
         self.target_squares = sums.yy - self.level * (2 * sums.y - sums.one[:, None] * self.level)
         raw = xp.linalg.diagonal(sums.xx) if is_full else sums.xx
         varies = xp.astype(raw - sums.x * self.mean > _CONSTANT * raw, xp.double)
-        self.squares, self.cross = (
-            (raw - sums.x * self.mean) * varies,
-            self.cross * varies[:, None, :],
-        )
+        self.squares = (raw - sums.x * self.mean) * varies
+        self.cross = self.cross * varies[:, None, :]
         if is_full:
             scatter = sums.xx - sums.x[:, :, None] * self.mean[:, None, :]
             self.scatter = scatter * (varies[:, :, None] * varies[:, None, :])
@@ -137,9 +131,8 @@ class Folded:
     def moments(self) -> Moments | None:
         """Those of all rows, for the last fit, if they are known and are in float64's precision."""
         xp, rows = self.xp, self.objective.rows
-        if not (
-            self.is_full and self.objective.intercept and rows.y_shift is not None
-        ) or is_float32(rows.X):
+        is_known = self.is_full and self.objective.intercept and rows.y_shift is not None
+        if not is_known or is_float32(rows.X):
             return None
         mean, weight = self.mean[0, :] + self.origin, rows.total_weight
         rounding = xp.eps(xp.double) / 2 * xp.sqrt(self.squares[0, :] / weight + mean * mean)
@@ -190,10 +183,8 @@ class Folded:
         (folds, count, k, _), loss = x.shape, self.objective.loss
         if not (loss.is_quadratic and self.is_full):
             zeros = xp.zeros(count, dtype=xp.double)
-            variants, counts = (
-                self.variants(zeros, zeros, slice(1, None)),
-                xp.repeat(self.test[1:, :], count, axis=0),
-            )
+            variants = self.variants(zeros, zeros, slice(1, None))
+            counts = xp.repeat(self.test[1:, :], count, axis=0)
             total = xp.reshape(
                 variants.losses(xp.reshape(x, (folds * count, k, -1)), counts), (folds, count)
             )

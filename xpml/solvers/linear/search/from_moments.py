@@ -8,7 +8,7 @@ from xpml.optimize.admm import admm_on_working_sets
 from xpml.solvers.linear.search.folded import Folded
 
 #: The relative gap in cost that a search leaves. Held-out losses are then right to about 1e-5.
-SEARCH_TOL = 1e-10
+_TOL = 1e-10
 _MOST_ADMM_STEPS = 160  # Well-conditioned problems take under 100; the rest are solved one by one.
 
 
@@ -41,10 +41,8 @@ def lasso_from_moments(folded: Folded, l1: Array, l2: Array) -> Array:
         return xp.reshape(xp.broadcast_to(values, shape), (folds, -1, shape[-1]))
 
     b, threshold = flat(folded.cross[:, None, ...] / across), flat(penalty.threshold / across)
-    ridge, allowed = (
-        flat(penalty.curvature / across**2),
-        flat(folded.target_squares[:, None, :, None])[..., 0] * SEARCH_TOL,
-    )
+    ridge = flat(penalty.curvature / across**2)
+    allowed = flat(folded.target_squares[:, None, :, None])[..., 0] * _TOL
 
     def solved(group: slice) -> Array:
         problem = G[group, ...], b[group, ...], threshold[group, ...], ridge[group, ...]
