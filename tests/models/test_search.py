@@ -1,6 +1,7 @@
 """The search for penalties, against a plain loop of separate fits."""
 
 import io
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -130,6 +131,36 @@ def test_a_row_counts_as_often_as_a_fold_lists_it():
     assert_equals_separate_fits(Linear([1, 30], cv=folds).fit(X, y), X, y, folds)
 
 
+@pytest.mark.parametrize("l2", [[0, 1, 10], [1e-14, 1, 1e14]], ids=str)
+def test_a_small_column_counts_for_the_weak_penalties_of_a_list(xp64, l2):
+    X, y = datasets.regression()
+    X = X * [1, 1, 1, 1e-6, 1]
+    model = Linear(l2, cv=folds_of(X)).fit(xp64(X), xp64(y))
+    assert_equals_separate_fits(model, X, y, model.cv)
+
+
+@pytest.mark.parametrize("penalties", PENALTIES[:2], ids=str)
+def test_what_a_batch_leaves_open_is_fitted_fold_by_fold(xp64, penalties, monkeypatch):
+    monkeypatch.setattr("xpml.solvers.linear.search.by_passes._RUNS", [2])
+    X, y = datasets.classification(90, 6)
+    X, weight = X + 50, np.arange(90) % 3
+    model = Logistic(**penalties, cv=folds_of(X), standardize=True)
+    model.fit(xp64(X), xp64(y), sample_weight=xp64(weight))
+    assert_equals_separate_fits(model, X, y, model.cv, weight)
+    monkeypatch.setattr("xpml.solvers.linear.search.one_by_one._MOST_STEPS", 1)
+    with pytest.warns(xpml.ConvergenceWarning, match="The search did not converge for"):
+        model.fit(xp64(X), xp64(y))
+
+
+def test_memory_does_not_grow_with_the_folds():
+    X, y = datasets.regression(50_000, 3)
+    tracemalloc.start()
+    Linear([1, 10], cv=200).fit(X, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100e6  # A weight for each fold and row would be 80 MB for each array.
+
+
 def test_working_sets_change_no_loss(xp64):
     X = datasets.correlated(400, 260)
     y = X[:, :9].sum(axis=1) + np.random.default_rng(1).normal(size=400)
@@ -221,7 +252,9 @@ def test_a_search_shows_its_progress(capsys):
 def test_a_fit_with_numbers_forgets_the_path():
     X, y = datasets.regression()
     model = Linear("auto").fit(X, y)
-    assert not hasattr(model.set_params(l2=1).fit(X, y), "path_")
+    assert hasattr(model.partial_fit(X, y), "path_")
+    assert not hasattr(model.set_params(l2=1).partial_fit(X, y), "path_")
+    assert not hasattr(Linear("auto").fit(X, y).set_params(l2=1).fit(X, y), "path_")
 
 
 @pytest.mark.parametrize("cv", [4, model_selection.KFold(3), folds_of(range(300))], ids=type)

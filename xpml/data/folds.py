@@ -23,6 +23,11 @@ class Folds(NamedTuple):
     train: Array  # (folds, cells): how many times a row of that cell counts.
     test: Array
 
+    def training(self, fold: int, rows: Rows) -> Rows:
+        """The rows with the weights that a fold trains on."""
+        weight = 1.0 if rows.weight is None else _on_host(rows.weight)
+        return rows.weighted(self.train[fold, self.cells] * weight).but(note=None)
+
 
 def read_folds(cv: Any, rows: Rows, has_classes: bool) -> Folds:
     """From a count, a scikit-learn splitter, or (train, test) pairs of row numbers."""

@@ -7,6 +7,7 @@ eigenvectors of G itself would lose.
 from typing import NamedTuple
 
 from xpml.backend import Array, Namespace
+from xpml.exceptions import TooLargeError
 
 _DAMPING = 1e-13  # On a unit diagonal: some hundred roundings of the products.
 
@@ -28,6 +29,8 @@ class Pencil(NamedTuple):
             unscale = 1 / xp.sqrt(xp.linalg.diagonal(G[i, ...]) + ridge)
             share, damping = ridge * unscale * unscale, _DAMPING
             scaled = G[i, ...] * unscale[:, None] * unscale
+            if not xp.all_finite(scaled + share):
+                raise TooLargeError("l2 and the columns' sizes are too far apart for a float64.")
             while (L := xp.cholesky(scaled + xp.diag(share + damping))) is None:
                 damping *= 100
             T = xp.invert_triangle(L)

@@ -70,7 +70,10 @@ class LinearModel(Iterative, Supervised):
             raise ValueError("partial_fit cannot make the exact zeros of l1: use fit, or l1=0.")
         if not (l2 and len(l2) == 1) and "path_" not in vars(self):
             raise ValueError("partial_fit cannot search for l2: give a number, or call fit first.")
-        return l2[0] if l2 and len(l2) == 1 else self.l2_, standardize
+        strength = l2[0] if l2 and len(l2) == 1 else self.l2_
+        if strength != vars(self).get("l2_"):
+            vars(self).pop("path_", None)
+        return strength, standardize
 
     def _minimise(self, rows: Rows, descent: Descent, intercepts: Callable[[], Array]) -> Proposal:
         """Search for the penalty if need be. Fit from its result, the last fit, or no slopes."""

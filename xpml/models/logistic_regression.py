@@ -117,7 +117,7 @@ class LogisticRegression(InferredModel, Classifier):
             stream = getattr(self, "_stream_", Stream(known, known, known)).including(rows)
             rows = self._kept_as(rows, self._needs_float64_ or stream.outgrows(rows))
             l2, standardize = self._streamed_l2()
-            if standardize and self._scale_ is None:
+            if standardize and l2 and self._scale_ is None:
                 raise ValueError(
                     "partial_fit cannot standardise by rows that it has yet to see: call fit "
                     "first, or scale X and set standardize=False."

@@ -88,10 +88,8 @@ def _from_a_sample(variants: Variants, x: Array) -> Array:
     if objective.loss.is_quadratic or not (sample := sample_of(objective)[0]):
         return x
     share = sample.rows.total_weight / objective.rows.total_weight
-    penalty, squares, weight = (
-        part * share for part in (variants.penalty, variants.squares, variants.weight)
-    )
-    few = Variants(sample, penalty, None, variants.mean, squares, weight)
+    squares, weight = variants.squares * share, variants.weight * share
+    few = Variants(sample, variants.penalty * share, None, variants.mean, squares, weight)
     steps = list(islice(newton_for(objective).steps(few, x, 1e-3, 0 * weight), 8))
     return steps[-1][0] if steps and variants(x)[0][0] > variants(steps[-1][0])[0][0] else x
 

@@ -30,11 +30,14 @@ _PROBED_VALUES = 1 << 19  # Of X or of logits: 4 MB.
 
 @dataclass
 class Variants:
-    """The objective's own penalty is ignored. Its rows' `note` is their cell."""
+    """The objective's own penalty is ignored. Its rows' `note` is their cell.
+
+    Each fold has as many variants as any other, and they lie side by side.
+    """
 
     objective: LinearObjective
     penalty: Penalty  # Its fields broadcast against x without its intercepts.
-    counts: Array  # (variants, cells): how many times a row counts; or `None` for once.
+    counts: Array  # (folds, cells): how many times a row counts; or `None` for once.
     mean: Array  # (variants, 1, features): that of its rows, or 0 without an intercept.
     squares: Array  # Their scatter about it.
     weight: Array  # (variants,)
@@ -94,7 +97,11 @@ class Variants:
         jobs = []
         for i, numbers in wanted.items():
             shift = None if rows.shift is None else xp.take(rows.shift, numbers)
-            counts = None if self.counts is None else self.counts[i, :]
+            counts = (
+                None
+                if self.counts is None
+                else self.counts[i * self.counts.shape[0] // x.shape[0], :]
+            )
             jobs.append(
                 (numbers, shift, counts, x[i, :, :1].T, xp.take(x[i, :, 1:], numbers, axis=1).T)
             )
@@ -123,11 +130,12 @@ def _logits(xp: Namespace, slopes: Array, intercepts: Array, block: Block) -> Ar
     return xp.reshape(z, (*intercepts.shape[:2], -1)) + intercepts
 
 
-def _weights(xp: Namespace, counts: Array, block: Block) -> Array:
+def _weights(xp: Namespace, counts: Array, variants: int, block: Block) -> Array:
     shares = block.shares(xp).T
     if counts is not None:
         picked = xp.take(counts, block.note, axis=1)
-        shares = picked if block.weight is None else picked * shares
+        picked = picked if block.weight is None else picked * shares
+        shares = xp.repeat(picked, variants // counts.shape[0], axis=0)
     return shares[:, None, :]
 
 
@@ -140,7 +148,7 @@ def _column_sums(xp: Namespace, values: Array, X: Array) -> Array:
 def _terms(
     xp: Namespace, loss: Loss, slopes: Array, intercepts: Array, counts: Array, block: Block
 ) -> tuple[Array, ...]:
-    weights = _weights(xp, counts, block)
+    weights = _weights(xp, counts, intercepts.shape[0], block)
     losses, residual = loss.evaluate(
         xp, _logits(xp, slopes, intercepts, block), block.y.T[None, ...]
     )
@@ -153,13 +161,15 @@ def _losses(
     xp: Namespace, loss: Loss, slopes: Array, intercepts: Array, counts: Array, block: Block
 ) -> Array:
     losses = loss.evaluate(xp, _logits(xp, slopes, intercepts, block), block.y.T[None, ...])[0]
-    return xp.sum(xp.vecdot(losses, _weights(xp, counts, block)), axis=1)
+    return xp.sum(xp.vecdot(losses, _weights(xp, counts, intercepts.shape[0], block)), axis=1)
 
 
 def _curvature_sums(
     xp: Namespace, loss: Loss, slopes: Array, intercepts: Array, counts: Array, block: Block
 ) -> tuple[Array, ...]:
-    c = loss.curvature(xp, _logits(xp, slopes, intercepts, block)) * _weights(xp, counts, block)
+    c = loss.curvature(xp, _logits(xp, slopes, intercepts, block)) * _weights(
+        xp, counts, intercepts.shape[0], block
+    )
     return (
         xp.sum(c, axis=2, keepdims=True),
         _column_sums(xp, c, block.X),

@@ -1,6 +1,5 @@
 """Fits for every fold and penalty that take passes over X, each of which serves many."""
 
-from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import islice
@@ -12,10 +11,10 @@ from xpml.optimize.directions import CurvaturePairs
 from xpml.optimize.orthant import Iterate
 from xpml.solvers.linear.check import EXACT_FIT
 from xpml.solvers.linear.lasso import newton_for
-from xpml.solvers.linear.proximal_newton import ProximalNewton
 from xpml.solvers.linear.quasi_newton import preconditioned_steps
 from xpml.solvers.linear.search.folded import Folded
 from xpml.solvers.linear.search.from_moments import pencil_of
+from xpml.solvers.linear.search.one_by_one import separately
 from xpml.solvers.linear.variants import Variants
 
 _TOL = 1e-9  # Of each cost. Held-out losses are then right to about 1e-5.
@@ -74,8 +73,7 @@ def _minimised(
         if not xp.any(is_open := is_open & ~xp.take(xp.all(is_near, axis=0), places)):
             return x, learnt
     for j in xp.to_host(xp.nonzero(is_open)[0]).tolist():
-        variants = folded.variants(l1[j : j + 1], l2[j : j + 1], folds)
-        x[:, j, ...] = _by_newton(ProximalNewton(), variants, x[:, j, ...], floor[:, 0])[0]
+        x[:, j, ...] = separately(folded, folds, float(l1[j]), float(l2[j]), x[:, j, ...])
     return x, learnt
 
 
@@ -129,14 +127,6 @@ def _by_scatter(
     return for_slopes
 
 
-def _by_newton(
-    solver: ProximalNewton, variants: Variants, x: Array, floor: Array
-) -> tuple[Array, bool]:
-    steps = solver.steps(variants, x, 100 * _TOL, 100 * _TOL * floor)
-    ends = deque(islice(steps, _MOST_NEWTON_STEPS), maxlen=1)
-    return ends[0][0] if ends else x, solver.is_settled
-
-
 def along_path(folded: Folded) -> Callable[[Folded, Array, Array], Array]:
     """For L1 on many columns: each penalty starts from the last, on a working set of them."""
     xp, solver, floor = folded.xp, newton_for(folded.objective), _floors(folded)
@@ -150,10 +140,11 @@ def along_path(folded: Folded) -> Callable[[Folded, Array, Array], Array]:
         for j, strength in enumerate(xp.floats(l1)):
             one = l1[j : j + 1], l2[j : j + 1]
             variants = replace(folded.variants(*one), last_pass=passes)
-            last, is_settled = _by_newton(
-                solver, variants, blank if strength > weakest else last, floor
-            )
-            if not is_settled:
+            last = blank if strength > weakest else last
+            steps = solver.steps(variants, last, 100 * _TOL, 100 * _TOL * floor)
+            for point, _ in islice(steps, _MOST_NEWTON_STEPS):
+                last = point
+            if not solver.is_settled:
                 last = _minimised(folded, slice(None), *one, last[:, None, ...], None)[0][:, 0, ...]
             found.append(last)
             weakest = strength

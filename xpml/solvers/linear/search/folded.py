@@ -14,6 +14,7 @@ from xpml.objectives.penalties import Penalty, standard_scale
 from xpml.solvers.linear.lasso import near_origin
 from xpml.solvers.linear.variants import Variants
 
+_MOST_WEIGHTS = 1 << 22  # In one block: 32 MB.
 _CONSTANT = 1e-13  # A scatter below this share of the uncentred one is its rounding.
 
 
@@ -34,11 +35,15 @@ def fold_sums(rows: Rows, counts: Array, is_full: bool) -> Sums:
     # Cells that are few are each measured once, and then added up for every fold.
     parts = xp.eye(n_cells, dtype=xp.double) if n_cells <= n_folds else counts
     xp.require_memory(32 * n_folds * n * (n if is_full else 1), "The folds' moments", "lower cv")
-    at_least = min(parts.shape[0] * max(4 * n * is_full, 1024), rows.n_rows // 8 + 1024)
+    # Each part should have many rows in a block, as far as their weights fit.
+    count, for_weights = parts.shape[0], parts.shape[0] * (2 + 2 * rows.n_outputs)
+    enough = min(
+        count * max(4 * n, 1024), rows.n_rows // 8 + 1024, _MOST_WEIGHTS // for_weights + 1
+    )
     found = rows.sum(
         partial(_block_sums, xp, parts, is_full),
-        scratch=rows.row_size,
-        at_least=at_least if is_full else 1,
+        scratch=rows.row_size + for_weights,
+        at_least=enough if is_full else 1,
     )
     rows.require_finite(found[2])
     if parts is counts:
@@ -94,6 +99,9 @@ class Folded:
         xp = self.xp = objective.rows.xp
         self.given = objective.on(objective.rows.noted(folds.cells))
         self.objective, self.is_full = near_origin(self.given), is_full
+        self.folds, self.is_standardised = folds, standardize
+        #: The (l1, l2) for which some fold's fit has not converged.
+        self.unsettled: set[tuple[float, float]] = set()
         rows, count = self.objective.rows, folds.train.shape[0]
         self.train, self.test = move([folds.train, folds.test], xp)
         both = fold_sums(rows, xp.concat([self.train, self.test]), is_full)
@@ -175,7 +183,9 @@ class Folded:
         l2, l1 = (xp.reshape(part, (-1, 1, 1)) for part in (penalty.l2, penalty.l1))
         mean, squares = (each(part)[:, None, :] for part in (self.mean, self.squares))
         penalty = Penalty(l2, l1, each(self.scale)[:, None, :])
-        return Variants(self.objective, penalty, each(self.train), mean, squares, each(self.weight))
+        return Variants(
+            self.objective, penalty, self.train[folds, :], mean, squares, each(self.weight)
+        )
 
     def held_out_losses(self, x: Array) -> Array:
         """The mean squared error or cross-entropy of each fold but 0, for each candidate."""
@@ -184,10 +194,8 @@ class Folded:
         if not (loss.is_quadratic and self.is_full):
             zeros = xp.zeros(count, dtype=xp.double)
             variants = self.variants(zeros, zeros, slice(1, None))
-            counts = xp.repeat(self.test[1:, :], count, axis=0)
-            total = xp.reshape(
-                variants.losses(xp.reshape(x, (folds * count, k, -1)), counts), (folds, count)
-            )
+            total = variants.losses(xp.reshape(x, (folds * count, k, -1)), self.test[1:, :])
+            total = xp.reshape(total, (folds, count))
             return total * (2 / k if loss.is_quadratic else 1.0) / sums.one[:, None]
         first, slopes = x[..., 0], x[..., 1:]
         pulled = xp.reshape(

@@ -1,5 +1,8 @@
 """Least squares for every fold and penalty, from the folds' moments alone."""
 
+import math
+from itertools import groupby
+
 from xpml import speed
 from xpml.backend import Array
 from xpml.linalg.pencil import Pencil
@@ -9,6 +12,7 @@ from xpml.solvers.linear.search.folded import Folded
 
 #: The relative gap in cost that a search leaves. Held-out losses are then right to about 1e-5.
 _TOL = 1e-10
+_DECADES = 12  # Of λ, which one pencil serves with nine digits or more.
 _MOST_ADMM_STEPS = 160  # Well-conditioned problems take under 100; the rest are solved one by one.
 
 
@@ -17,17 +21,26 @@ def pencil_of(folded: Folded, l2: Array) -> Pencil:
     xp, positive = folded.xp, l2[l2 > 0]
     ridge = folded.scale**2 * folded.share[:, None]
     usual = 1e-3 * xp.min(xp.where(folded.squares > 0, folded.squares / ridge, 1e300))
-    middle = xp.exp(xp.mean(xp.log(positive))) if positive.shape[0] else xp.minimum(usual, 1e6)
+    middle = xp.minimum(usual, 1e6)
+    if positive.shape[0]:
+        middle = xp.sqrt(xp.min(positive)) * xp.sqrt(xp.max(positive))
     return Pencil.of(xp, folded.scatter, ridge, float(middle))
 
 
 def ridge_from_moments(folded: Folded, l1: Array, l2: Array) -> Array:
     """Each penalty is a shift of the same eigenvalues."""
-    xp, (folds, k, n), count = folded.xp, folded.cross.shape, l2.shape[0]
-    b = xp.reshape(
-        xp.broadcast_to(folded.cross[:, None, ...], (folds, count, k, n)), (folds, -1, n)
-    )
-    return _with_intercepts(folded, pencil_of(folded, l2).solve(b, 1.0, xp.repeat(l2, k)[:, None]))
+    xp, (folds, k, n), values = folded.xp, folded.cross.shape, folded.xp.floats(l2)
+
+    def band(value: float) -> float:
+        return math.log10(max(values) / value) // _DECADES if value else math.inf
+
+    slopes = []
+    for _, group in groupby(values, band):
+        some = xp.asarray(list(group), dtype=xp.double)
+        b = xp.broadcast_to(folded.cross[:, None, ...], (folds, some.shape[0], k, n))
+        b, by_target = xp.reshape(b, (folds, -1, n)), xp.repeat(some, k)[:, None]
+        slopes.append(pencil_of(folded, some).solve(b, 1.0, by_target))
+    return _with_intercepts(folded, xp.concat(slopes, axis=1))
 
 
 def lasso_from_moments(folded: Folded, l1: Array, l2: Array) -> Array:

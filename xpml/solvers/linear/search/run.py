@@ -4,12 +4,14 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
 from typing import Any, NamedTuple
 
 from xpml import speed
 from xpml.backend import HOST, Array
 from xpml.data.folds import Folds, read_folds
+from xpml.exceptions import ConvergenceWarning, warn
 from xpml.files.fields import Fields
 from xpml.linalg.moments import Cutoff, Moments
 from xpml.linalg.wide_matrix import WideMatrix
@@ -25,6 +27,7 @@ from xpml.solvers.linear.task import Rotation
 #: From the candidates' l1 and l2 to x for each fold and candidate.
 Method = Callable[[Folded, Array, Array], Array]
 _MOST_PATH_VALUES = 1 << 24  # Coefficients in the path of an automatic grid: 128 MB.
+_MOST_SPACES = 11  # Ten folds keep their row spaces, in case the grid grows.
 _MOST_CANDIDATES = 10_000  # A stated limit.
 
 
@@ -119,6 +122,12 @@ def search(
                 for_l1.extend(best[0], upwards=False) | for_l2.extend(best[1], upwards=not best[0])
             ):
                 break
+    if folded.unsettled:
+        warn(
+            f"The search did not converge for (l1, l2) = {sorted(folded.unsettled)!s:.200}, so "
+            "their losses in path_ are rough: try stronger penalties.",
+            ConvergenceWarning,
+        )
     losses, stderrs, thetas = zip(*(tried[pair] for pair in grid), strict=True)
     l1s, l2s, losses, stderrs = (
         xp.asarray(part, dtype=xp.double) for part in (*zip(*grid, strict=True), losses, stderrs)
@@ -144,11 +153,10 @@ def _lasso_method(folded: Folded) -> Method:
 def _in_row_spaces(outer: Folded) -> Method:
     """For ridge on wide X: each fold has a row space of its own, in which its columns are few."""
     xp, rows = outer.xp, outer.given.rows
-    spaces: list[tuple[Rotation, Folded]] = []
 
+    @lru_cache(_MOST_SPACES)
     def space(f: int) -> tuple[Rotation, Folded]:
-        weight = rows.weights() * xp.take(outer.train[f, :], rows.note)
-        scaled = rows.but(weight=weight, unscale=1 / outer.scale[f, :], note=None).in_float64()
+        scaled = outer.folds.training(f, rows).but(unscale=1 / outer.scale[f, :]).in_float64()
         rotation = Rotation.to_row_space(WideMatrix(scaled, outer.given.intercept), Cutoff.EXACT)
         everything = Folds(
             HOST.zeros(rows.n_rows, dtype=HOST.int32), HOST.ones((1, 1)), HOST.zeros((1, 1))
@@ -156,9 +164,9 @@ def _in_row_spaces(outer: Folded) -> Method:
         return rotation, Folded(outer.given.on(rotation.rows), everything, False, True)
 
     def solve(_: Folded, l1: Array, l2: Array) -> Array:
-        spaces[:] = spaces or map(space, range(outer.train.shape[0]))
         found = []
-        for f, (rotation, inner) in enumerate(spaces):
+        for f in range(outer.train.shape[0]):
+            rotation, inner = space(f)
             x = _ridge_method(inner)(inner, l1, l2 * outer.share[f])[0, ...]
             theta = rotation.lift(uncentred(xp, xp.reshape(x, (-1, x.shape[2])).T, inner.origin))
             theta = xp.concat([theta[:1, :], theta[1:, :] / outer.scale[f, :][:, None]])
@@ -166,6 +174,7 @@ def _in_row_spaces(outer: Folded) -> Method:
             if (level := inner.objective.rows.y_shift) is not None:
                 x[..., 0] += level - outer.objective.rows.y_shift
             found.append(x)
+            outer.unsettled |= {(0.0, b / float(outer.share[f])) for _, b in inner.unsettled}
         return xp.stack(found)
 
     return solve
