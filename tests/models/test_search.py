@@ -161,6 +161,25 @@ def test_memory_does_not_grow_with_the_folds():
     assert peak < 100e6  # A weight for each fold and row would be 80 MB for each array.
 
 
+@pytest.mark.parametrize("name", ["l1", "l2"])
+def test_no_fold_learns_from_its_held_out_rows_where_classes_are_separable(name):
+    X, y = load_breast_cancer(return_X_y=True)
+    with pytest.warns(xpml.ConvergenceWarning, match=r"did not converge for .* \[\(0.0, 0.0\)"):
+        model = Logistic(**{"l2": 0, name: [0, 1e-9, 1]}).fit(X, y)
+    assert model.l1_ + model.l2_ == 1
+    assert model.path_.loss[1:].min() > 1
+
+
+@pytest.mark.parametrize("l2", [0, 1e-14, 1e-4])
+def test_a_weak_ridge_on_wide_sparse_rows_is_the_dense_one(l2):
+    X = scipy.sparse.random_array((60, 1100), density=0.05, format="csr", random_state=0)
+    y = np.random.default_rng(0).normal(size=60)
+    model, dense = (Linear([l2], cv=3).fit(A, y) for A in (X, X.toarray()))
+    assert_close(model.path_.loss, dense.path_.loss, rtol=1e-3)
+    assert_near(model.coef_, dense.coef_, 1e-3)
+    assert model.method_ == "conjugate gradients"
+
+
 def test_working_sets_change_no_loss(xp64):
     X = datasets.correlated(400, 260)
     y = X[:, :9].sum(axis=1) + np.random.default_rng(1).normal(size=400)

@@ -1,6 +1,7 @@
 """Settings, in the way that scikit-learn's tools read and change them."""
 
 import inspect
+from textwrap import shorten
 from typing import Any, ClassVar, Self
 
 
@@ -36,5 +37,7 @@ class Parameters:
     def __repr__(self) -> str:
         defaults = self._defaults
         shown = ((name, repr(value)) for name, value in self.get_params().items())
-        changed = (f"{name}={text}" for name, text in shown if text != repr(defaults[name]))
+        changed = (
+            f"{name}={shorten(text, 200)}" for name, text in shown if text != repr(defaults[name])
+        )
         return f"{type(self).__name__}({', '.join(changed)})"

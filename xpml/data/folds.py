@@ -58,7 +58,8 @@ def _dealt(count: int, is_counted: Array, classes: Array | None) -> Folds:
     if not count <= min(len(order), _MOST_FOLDS):
         raise ValueError(
             f"cv={count} needs at least as many rows to hold out, but there are {len(order)} "
-            f"sample(s), and at most {_MOST_FOLDS} folds: lower cv, or give l1 and l2 as numbers."
+            "sample(s) that have weight and are not alone in their class; and the limit is "
+            f"{_MOST_FOLDS} folds. Lower cv, or give l1 and l2 as numbers."
         )
     cells = np.full(len(is_counted), count if classes is not None else 0, np.int32)
     cells[order] = np.arange(len(order)) % count

@@ -89,7 +89,7 @@ class LinearModel(Iterative, Supervised):
             objective = self._objective(rows, tuned.penalty)
 
         def start() -> Array:
-            if tuned and not descent.rate:
+            if tuned and tuned.theta is not None and not descent.rate:
                 return tuned.theta
             theta = xp.zeros((1 + rows.n_features, rows.n_outputs), dtype=xp.double)
             if objective.intercept and not descent.rate:  # The textbook starts from zeros.

@@ -23,6 +23,8 @@ from xpml.solvers.linear.task import Task
 
 _DEEPER = 1e-10  # On the least curvature: its gradient is 1e-8 of a usual one's, not 1e-3.
 _FLAT = 1e-12  # The share of a direction's curvature that a blurred whitening can leave.
+# Shares of a usual column's scatter. A smaller λ cannot pull the slopes out of a null space.
+_NEGLIGIBLE, _WEAK_IF_WIDE = 1e-8, 0.05
 _LOOK_BACK = 4  # Steps, at least. A single one can gain little by chance.
 
 
@@ -30,11 +32,16 @@ def proposals(task: Task) -> Iterator[Proposal]:
     """Each attempt starts again from the true residuals, which undoes any drift of the updates."""
     objective, monitor = task.objective, task.monitor
     limit = min(monitor.max_iter, task.patience)
-    attempts = [(1.0, False)] * 2
-    if not objective.penalty:
+    search = _Search(objective, task.start()[1:, :])
+    is_wide = objective.rows.n_rows < objective.rows.n_features
+    weakest = _WEAK_IF_WIDE if is_wide else _NEGLIGIBLE
+    if not search.l2 or search.l2 < weakest * usual_square(search.xp, search.squares):
         # A singular system can run off, so the bolder attempts leave steps for the plainer.
-        yield _shortest(objective, monitor, 0.8 * limit, task.start()[1:, :])
-        attempts[0] = 0.9, True
+        yield _shortest(search, objective, monitor, 0.8 * limit)
+        attempts = [(0.9, True), (1.0, False)]
+    else:
+        yield search.run(search.squares + search.l2, monitor, limit)
+        attempts = [(1.0, False)]
     for share, with_filled in attempts:
         if monitor.allows_step(limit):
             search = _Search(objective, task.start()[1:, :], with_filled)
@@ -42,20 +49,20 @@ def proposals(task: Task) -> Iterator[Proposal]:
 
 
 def _shortest(
-    objective: LinearObjective, monitor: Monitor, limit: float, slopes: Array
+    first: "_Search", objective: LinearObjective, monitor: Monitor, limit: float
 ) -> Proposal:
-    """Without a penalty: first towards the least ‖θ'‖, then to the least cost.
+    """With no penalty to speak of: first towards the least ‖θ'‖, then to the least cost.
 
     Scaled columns would lead to the shortest θ' in their units, not in the user's, and solving
     exactly for the well-filled ones would move it along the null space. So both come second.
     """
-    first = _Search(objective, slopes)
     xp, squares = first.xp, first.squares
     # Only huge columns are scaled, and just enough for the others to show beside them.
     first.run(xp.maximum(squares / HEAVY, usual_square(xp, squares)), monitor, 0.75 * limit)
     second = _Search(objective, first.slopes, with_filled=True)
     # Where dummies mark out the rows of a code, its column's other values are a plateau.
-    return second.run(second.squares, monitor, limit, _DEEPER if first.has_huge_column else 1.0)
+    depth = _DEEPER if first.has_huge_column else 1.0
+    return second.run(second.squares + second.l2, monitor, limit, depth)
 
 
 class _Search:

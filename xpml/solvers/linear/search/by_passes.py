@@ -19,21 +19,38 @@ from xpml.solvers.linear.variants import Variants
 
 _TOL = 1e-9  # Of each cost. Held-out losses are then right to about 1e-5.
 _RUNS = 12, 25, 50, 100, 100, 100, 100  # Steps. After each, the finished candidates leave.
+_PROOF = 1e-5  # The share of a cost that the bound by λ may leave open.
+_ROWS_PER_PARAMETER = 100
 _INNER_STEPS = 8  # Of conjugate gradients, for the features that L1 leaves free.
 _MOST_NEWTON_STEPS = 100
 
 
 def in_one_batch(folded: Folded, l1: Array, l2: Array) -> Array:
-    """L-BFGS on all rows for every candidate; and from there, on every fold."""
+    """L-BFGS on all rows for every candidate; and then on every fold."""
     xp, has_l1 = folded.xp, bool(folded.xp.any(l1 > 0))
     pencil = pencil_of(folded, l2) if folded.is_full and not has_l1 else None
-    start = xp.repeat(folded.start()[:1, ...], l1.shape[0], axis=1)
-    whole, pairs = _minimised(folded, slice(1), l1, l2, start, pencil)
-    if (others := folded.train.shape[0] - 1) == 0:
-        return whole
+    blank = xp.repeat(folded.start(), l1.shape[0], axis=1)
+    if not folded.is_full or blank.shape[0] == 1:
+        return _minimised(folded, slice(None), l1, l2, blank, pencil)[0]
+    whole, first = _minimised(folded, slice(1), l1, l2, blank[:1, ...], pencil)
+    is_warm = _is_determined(folded, l1, l2, whole, first.costs)
+    start = xp.where(is_warm[:, None, None], whole, blank[1:, ...])
     # A fold's Hessian is much like its share of the whole one, so the pairs carry over too.
-    start, pairs = xp.repeat(whole, others, axis=0), pairs.repeated(folded.share[1:])
+    pairs = first.pairs.repeated(folded.share[1:]) if xp.all(is_warm) else None
     return xp.concat([whole, _minimised(folded, slice(1, None), l1, l2, start, pencil, pairs)[0]])
+
+
+def _is_determined(folded: Folded, l1: Array, l2: Array, whole: Array, costs: Array) -> Array:
+    """Whether a fold that starts from the fit to all rows will forget the rows that it holds out.
+
+    Along a flat direction it would not. So L2 must be a real part of the cost; or the rows must be
+    many, and their classes far from separable.
+    """
+    xp, (_, k, n) = folded.xp, folded.cross.shape
+    ridge = l2 / 2 * xp.sum((whole[0, ..., 1:] * folded.scale[0, :]) ** 2, axis=(1, 2))
+    is_tall = folded.objective.rows.n_rows >= _ROWS_PER_PARAMETER * k * n
+    is_noisy = costs > 0.1 * xp.sum(folded.target_squares[0, :])
+    return (ridge > 1e-4 * (costs + _floors(folded)[0])) | (is_noisy & (l1 + l2 > 0) & is_tall)
 
 
 def _minimised(
@@ -44,11 +61,13 @@ def _minimised(
     x: Array,
     pencil: Pencil | None,
     pairs: CurvaturePairs | None = None,
-) -> tuple[Array, CurvaturePairs]:
-    """The minima, and the pairs of the first run, which has all the candidates."""
+) -> tuple[Array, Iterate]:
+    """The minima, and the end of the first run, which has all the candidates."""
     xp, has_l1, floor = folded.xp, bool(folded.xp.any(l1 > 0)), _floors(folded)[folds][:, None]
     is_open = l1 >= 0
-    for run, most in enumerate(_RUNS):
+    # Conjugate gradients are far better at a hard ridge, so that goes to them sooner.
+    is_ridge = folded.objective.loss.is_quadratic and not has_l1
+    for run, most in enumerate(_RUNS[:3] if is_ridge else _RUNS):
         numbers = xp.nonzero(is_open)[0]
         its_l1, its_l2 = xp.take(l1, numbers), xp.take(l2, numbers)
         start = xp.take(x, numbers, axis=1)
@@ -62,23 +81,32 @@ def _minimised(
             allowed = _TOL * xp.reshape(found.costs, shape[:2]) + _TOL * floor
             # The diagonal overlooks correlations, so its forecast is too hopeful.
             is_near = xp.reshape(found.gaps, shape[:2]) * (1 if is_dense else 30) <= allowed
+            if not (folded.is_full or has_l1):
+                is_near &= xp.reshape(_is_proven(variants, found), shape[:2])
             if step and xp.all(is_near):
                 break
         if not run:
-            learnt = found.pairs
+            first = found
         if xp.any(is_near):
             is_near &= _is_level(variants, found, is_near, 10 * allowed)
         places = xp.maximum(xp.cumulative_sum(xp.astype(is_open, xp.int64)) - 1, 0)
         x = xp.where(is_open[:, None, None], xp.take(xp.reshape(found.x, shape), places, axis=1), x)
         if not xp.any(is_open := is_open & ~xp.take(xp.all(is_near, axis=0), places)):
-            return x, learnt
+            return x, first
     for j in xp.to_host(xp.nonzero(is_open)[0]).tolist():
-        x[:, j, ...] = separately(folded, folds, float(l1[j]), float(l2[j]), x[:, j, ...])
-    return x, learnt
+        x[:, j, ...] = separately(folded, folds, float(l1[j]), float(l2[j]))
+    return x, first
 
 
 def _floors(folded: Folded) -> Array:
     return EXACT_FIT * folded.xp.sum(folded.target_squares, axis=1)
+
+
+def _is_proven(variants: Variants, found: Iterate) -> Array:
+    """By the curvature of L2 alone, which is all that a null space has."""
+    xp, pull = variants.xp, found.gradient[..., 1:] - variants.mean * found.gradient[..., :1]
+    bound = xp.where(variants.squares > 0, pull * pull / variants.penalty.curvature, 0.0)
+    return xp.sum(bound, axis=(1, 2)) <= 2 * _PROOF * found.costs
 
 
 def _is_level(variants: Variants, found: Iterate, is_asked: Array, allowed: Array) -> Array:

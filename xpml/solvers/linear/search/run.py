@@ -28,6 +28,7 @@ from xpml.solvers.linear.task import Rotation
 Method = Callable[[Folded, Array, Array], Array]
 _MOST_PATH_VALUES = 1 << 24  # Coefficients in the path of an automatic grid: 128 MB.
 _MOST_SPACES = 11  # Ten folds keep their row spaces, in case the grid grows.
+_LEVEL = 1e-4  # A grid stops growing once a decade has gained less of the loss.
 _MOST_CANDIDATES = 10_000  # A stated limit.
 
 
@@ -62,10 +63,10 @@ class PenaltyPath:
 
 
 class Found(NamedTuple):
-    """The best penalty and its θ, the path, and any moments that the last fit can use."""
+    """The best penalty, any θ and moments that its fit can start from, and the path."""
 
     penalty: Penalty
-    theta: Array
+    theta: Array | None
     path: PenaltyPath
     moments: Moments | None
 
@@ -108,6 +109,7 @@ def search(
         raise ValueError(f"l1 and l2 make over {_MOST_CANDIDATES:,} candidates: list fewer.")
 
     tried: dict[tuple[float, float], _Tried] = {}
+    least = math.inf
     methods = _ridge_method(folded), _lasso_method(folded)
     with _bar(verbose) as bar:
         while True:
@@ -118,7 +120,8 @@ def search(
                 )
             # Of equal losses, as when no slope is left, the weakest is furthest from an end.
             best = min(reversed(grid), key=lambda pair: tried[pair].loss)
-            if not (
+            is_level, least = tried[best].loss > (1 - _LEVEL) * least, tried[best].loss
+            if is_level or not (
                 for_l1.extend(best[0], upwards=False) | for_l2.extend(best[1], upwards=not best[0])
             ):
                 break
@@ -135,7 +138,10 @@ def search(
     path = PenaltyPath(l1s, l2s, losses, stderrs, xp.stack(thetas)[..., 1:])
     theta = uncentred(xp, tried[best].theta.T, folded.origin, folded.objective.rows.y_shift)
     penalty = Penalty(best[1], best[0], folded.scale[:1, :].T if standardize else None)
-    return Found(penalty, theta, path, folded.moments())
+    # Where L2 is too weak to tell, only a fit from no slopes is sure to find the shortest θ'.
+    largest = float(xp.max(folded.squares / folded.scale**2))
+    is_unique = penalty.l1 or (is_full and penalty.l2 > 1e-10 * largest)
+    return Found(penalty, theta if is_unique else None, path, folded.moments())
 
 
 def _ridge_method(folded: Folded) -> Method:
