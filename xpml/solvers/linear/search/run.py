@@ -204,7 +204,8 @@ def _batches(
     for has_l1, group in groupby(
         sorted(pairs, key=lambda pair: pair[0] > 0), lambda pair: pair[0] > 0
     ):
-        alike, step = list(group), 1 if has_l1 and not folded.is_full else size
+        # A path takes its candidates in turn, so short batches keep the bar moving.
+        alike, step = list(group), min(size, 10) if has_l1 and not folded.is_full else size
         for first in range(0, len(alike), step):
             yield (batch := alike[first : first + step])
             if bar is not None:
