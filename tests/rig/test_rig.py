@@ -29,6 +29,7 @@ def test_awkward_tables(xp64, name):
         pytest.param("network-regressor", 3272926670, 3_000_000, id="a whole layer dies"),
         pytest.param("logistic", 3272918864, 3_000_000, id="a code's tail, on mixed columns"),
         pytest.param("penalised", 2976, 3_000_000, id="l1 is below a gradient's rounding"),
+        pytest.param("search", 720292481, 3_000_000, id="l1 on dates, with no intercept"),
         pytest.param("detector", 212555442, 3_000_000, id="a variance beyond float32"),
         pytest.param("many-categories", 212, 100_000, id="conjugate gradients drift"),
     ],

@@ -14,6 +14,8 @@ from xpml.backend import Array
 from xpml.optimize.active_set import elastic_net_minimum
 from xpml.solvers.linear.variants import Variants
 
+_USUAL_STEPS = 20  # Later ones are crawling, and try to go further.
+_MOST_EXTENSIONS = 12  # Each triples a step.
 _MOST_HALVINGS = 5  # A step that needs more is damped instead.
 # Shares of each column's scatter to add to its curvature, which vanishes on rows far from doubt.
 _DAMPINGS = 0.0, 1e-9, 1e-7, 1e-5, 1e-3, 1e-1, 10.0
@@ -42,6 +44,7 @@ class ProximalNewton:
         """x and the costs after each step, until they settle or a working set grows too large."""
         xp, is_quadratic = variants.xp, variants.objective.loss.is_quadratic
         (costs, gradient), self.is_settled, self._damping = variants(x), False, 0
+        taken = 0
         while not self.is_settled and self._damping < len(_DAMPINGS):
             allowed, before = tol * costs + floor, dict(self._models)
             if (is_whole := self._choose(variants, x, gradient)) is None:
@@ -52,6 +55,8 @@ class ProximalNewton:
             gains = xp.sum(xp.sum(shrinkage - gradient * (target - x), axis=2), axis=1)
             is_near = is_whole and not self._damping and bool(xp.all(gains <= allowed))
             self.is_settled = is_near and (is_quadratic or self._agrees_with(variants, before))
+            if (taken := taken + 1) > _USUAL_STEPS and not is_near:
+                target = _extended(variants, x, target)
             if not xp.all(target == x):
                 x, costs, gradient, has_moved = _line_search(variants, x, target, costs, gains)
                 self._damping = max(self._damping + (-1 if has_moved or is_near else 2), 0)
@@ -137,6 +142,22 @@ class ProximalNewton:
             )
 
         return bool(before) and all(agrees(before[i], new) for i, new in self._models.items())
+
+
+def _extended(variants: Variants, x: Array, target: Array) -> Array:
+    """Further on while costs fall: along nearly equal columns, damping holds a step back."""
+    xp, costs = variants.xp, variants(target)[0]
+    for _ in range(_MOST_EXTENSIONS):
+        trial = x + 3 * (target - x)
+        trial = xp.where((trial * target <= 0) & (variants.threshold > 0), 0.0, trial)
+        its_costs = variants(trial)[0]
+        if not xp.any(is_lower := its_costs < costs):
+            break
+        target, costs = (
+            xp.where(is_lower[:, None, None], trial, target),
+            xp.minimum(its_costs, costs),
+        )
+    return target
 
 
 def _line_search(
