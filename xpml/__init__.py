@@ -19,8 +19,10 @@ from xpml.models.logistic_regression import LogisticRegression
 from xpml.models.mlp_classifier import MLPClassifier
 from xpml.models.mlp_regressor import MLPRegressor
 from xpml.models.pca import PCA
+from xpml.models.pipeline import Pipeline
 from xpml.models.polynomial_features import PolynomialFeatures
 from xpml.models.standard_scaler import StandardScaler
+from xpml.models.table_encoder import TableEncoder
 from xpml.optimize.minimize import Minimum, check_gradient, minimize
 from xpml.optimize.monitor import Progress
 from xpml.persistence import load, save
@@ -42,11 +44,13 @@ __all__ = [
     "Minimum",
     "NotFittedError",
     "PenaltyPath",
+    "Pipeline",
     "PolynomialFeatures",
     "Progress",
     "Recommendations",
     "StandardScaler",
     "Summary",
+    "TableEncoder",
     "available_backends",
     "check_gradient",
     "load",

@@ -9,10 +9,11 @@ from typing import Any
 from xpml.base.estimator import Estimator
 from xpml.base.saving import loaded
 from xpml.files.header import read_models, write_models
+from xpml.models.pipeline import Pipeline
 
 
-def save(models: Estimator | Sequence[Estimator], path: Any) -> None:
-    """Write one fitted model, or a list of them, to a path or a binary stream.
+def save(models: Estimator | Pipeline | Sequence[Estimator], path: Any) -> None:
+    """Write a fitted model, a `Pipeline` or a list of models to a path or a binary stream.
 
     An existing file is replaced only once the new one is complete.
 
@@ -23,21 +24,21 @@ def save(models: Estimator | Sequence[Estimator], path: Any) -> None:
     >>> xpml.load("chain.npz")
     [PolynomialFeatures(), LinearRegression()]
     """
-    if isinstance(models, Estimator):
+    if isinstance(models, Estimator | Pipeline):
         models.save(path)
         return
-    if not isinstance(models, list | tuple) or not models:
+    steps = models if isinstance(models, list | tuple) and models else [models]
+    if foreign := [step for step in steps if not isinstance(step, Estimator)]:
         raise TypeError(
-            f"save takes a model or a non-empty list of them, then a path; not {models!r:.80}. "
-            "For a Pipeline, pass list(pipeline)."
+            "save takes one of xpml's own models, a list of them or an xpml.Pipeline, and then a "
+            f"path; not {foreign[0]!r:.80}. A model file holds no code: build the pipeline from "
+            "xpml's TableEncoder and estimators, as xpml.Pipeline(list(pipeline)) does if it is."
         )
-    if foreign := [step for step in models if not isinstance(step, Estimator)]:
-        raise TypeError(f"A model file holds only xpml's own models, not {foreign[0]!r:.80}.")
-    write_models(path, [step._contents() for step in models], is_chain=True)
+    write_models(path, [step._contents() for step in steps], group=True)
 
 
 def load(path: Any) -> Any:
-    """The model, or the list of models, in a file or a binary stream. Its arrays are NumPy's.
+    """The model, pipeline or list of models in a file or a binary stream, with NumPy's arrays.
 
     No code is run, and a file that is damaged, foreign or too new is a `ValueError`.
 
@@ -54,12 +55,15 @@ def load(path: Any) -> Any:
         can_seek = hasattr(source, "seekable") and source.seekable()
         file = source if can_seek else io.BytesIO(source.read())
         try:
-            contents, is_chain = read_models(file)
+            contents, group = read_models(file)
             models = [loaded(model) for model in contents]
+            if isinstance(group, dict):
+                (pipeline := Pipeline(models, **group))._require_steps()
+                return pipeline
         except MemoryError:
             raise
         except Exception as error:  # Damaged bytes make zipfile and NumPy raise almost anything.
             name = "The stream" if is_stream else os.fsdecode(path)
             cause = error if type(error) is ValueError else f"it is damaged or foreign ({error})"
             raise ValueError(f"{name} cannot be loaded as an xpml model: {cause}.") from error
-    return models if is_chain else models[0]
+    return models if group else models[0]

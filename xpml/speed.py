@@ -40,6 +40,11 @@ BROAD_CHUNKS_FEATURES = 4096
 VERY_BROAD_FEATURES = 4096  # Up to here one is the fallback, which takes about a minute.
 BLOCK_VALUES_PER_COLUMN = 8  # A block's summary has an entry for every column.
 SPARSE_PRODUCT_COST = 400  # Dense multiplications, for one of two stored values.
+# "raw table"
+THREADED_COLUMN_ROWS = 20_000  # Longer columns are read on threads.
+FEW_ROWS = 32  # So few are encoded cell by cell.
+SCIPY_CODES = 1 << 14  # With more level codes in a block, SciPy's products repay their set-up.
+DENSE_LEVEL_VALUES = 1 << 18  # Rows times levels, up to which a pipeline writes dummy columns out.
 # "Dask"
 MERGED_AT_ONCE = 8  # Summaries, by one task.
 INLINE_JOB_BYTES = 1 << 15  # A larger formula is sent to each worker once, not with each task.

@@ -12,6 +12,7 @@ from bench.jobs import (
     pca,
     penalties,
     recommender,
+    tables,
     transfer,
 )
 
@@ -19,6 +20,7 @@ ALL = [
     *logistic.JOBS,
     *linear.JOBS,
     *penalties.JOBS,
+    *tables.JOBS,
     *descent.JOBS,
     *networks.JOBS,
     *pca.JOBS,

@@ -1,8 +1,9 @@
 """NumPy: blocks on threads, and the calls that have a faster spelling."""
 
+import importlib.util
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from xpml import speed
 from xpml.backend import threads
+from xpml.backend.csr import library_product
 from xpml.backend.namespace import NO_CONTEXT, Array, DType, Item, Namespace, Result
 from xpml.backend.sparse import SparseMatrix
 
@@ -23,6 +25,11 @@ _all: Callable[..., Array] = partial(np.logical_and.reduce, axis=None)
 
 def _diagonal(x: Array) -> Array:
     return x.diagonal(0, -2, -1)
+
+
+@cache
+def _has_scipy() -> bool:
+    return importlib.util.find_spec("scipy") is not None
 
 
 class HostNamespace(Namespace):
@@ -77,7 +84,7 @@ class HostNamespace(Namespace):
         return np.dot(a, b) if a.flags.forc and b.flags.forc and b.shape[0] > 1 else a @ b
 
     def sum(self, x: Array, axis: int | None = None, keepdims: bool = False) -> Array:
-        if type(x) is SparseMatrix:
+        if isinstance(x, SparseMatrix):
             return x.sum()
         if x.ndim == 2 and x.size > 512 and x.dtype.kind == "f" and not keepdims:
             if axis == 0 and x.strides[0] > x.strides[1]:
@@ -100,7 +107,7 @@ class HostNamespace(Namespace):
 
     def take(self, x: Array, indices: Array, axis: int = 0) -> Array:
         # `ndarray.take` first copies the whole of an array that is not in C order.
-        if type(x) is SparseMatrix or x.flags.c_contiguous:
+        if isinstance(x, SparseMatrix) or x.flags.c_contiguous:
             return x.take(indices, axis)
         return x[(slice(None),) * axis + (indices,)]
 
@@ -109,7 +116,7 @@ class HostNamespace(Namespace):
         return X.flags.aligned and X.itemsize in X.strides
 
     def as_operand(self, X: Array, dtype: DType) -> Array:
-        is_ready = X.dtype == dtype and (type(X) is SparseMatrix or self.slices_freely(X))
+        is_ready = X.dtype == dtype and (isinstance(X, SparseMatrix) or self.slices_freely(X))
         return X if is_ready else X.astype(dtype)
 
     def contiguous(self, x: Array) -> Array:
@@ -181,6 +188,16 @@ class HostNamespace(Namespace):
 
     def qr_triangle(self, A: Array) -> Array:
         return np.linalg.qr(A, mode="r")
+
+    def indicators(self, codes: Array, count: int, dtype: DType) -> Any:
+        if codes.size < speed.SCIPY_CODES or not _has_scipy():
+            return super().indicators(codes, count, dtype)
+        starts = np.arange(0, codes.size + 1, codes.shape[1], dtype=np.int32)
+        ones = self.csr(np.ones(codes.size, dtype), codes.ravel(), starts, (len(codes), count))
+        return SimpleNamespace(
+            times=partial(library_product, ones),
+            transposed_times=lambda dense: library_product(ones.T, dense),
+        )
 
     def csr(self, values: Array, columns: Array, starts: Array, shape: tuple[int, int]) -> Any:
         """SciPy's matrix on these very arrays."""

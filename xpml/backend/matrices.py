@@ -10,23 +10,23 @@ from xpml.backend.sparse import SparseMatrix
 
 def minus(xp: Namespace, X: Array, shift: Array, dtype: DType) -> Array:
     """Each row less a vector, as `dtype`."""
-    return X.minus(shift, dtype) if type(X) is SparseMatrix else xp.subtract_as(X, shift, dtype)
+    return X.minus(shift, dtype) if isinstance(X, SparseMatrix) else xp.subtract_as(X, shift, dtype)
 
 
 def take_columns(xp: Namespace, X: Array, numbers: Array) -> Array:
     """Some columns of stored rows, by rising numbers."""
-    return X.take_columns(numbers) if type(X) is SparseMatrix else xp.take(X, numbers, axis=1)
+    return X.take_columns(numbers) if isinstance(X, SparseMatrix) else xp.take(X, numbers, axis=1)
 
 
 def times_rows(xp: Namespace, vectors: Array, X: Array) -> Array:
     """vectors @ Xᵀ, with each vector's results side by side in memory where that is free."""
-    return xp.matmul(X, vectors.T).T if type(X) is SparseMatrix else xp.matmul(vectors, X.T)
+    return xp.matmul(X, vectors.T).T if isinstance(X, SparseMatrix) else xp.matmul(vectors, X.T)
 
 
 def count_filled(xp: Namespace, X: Array) -> Array:
     """For each column of stored rows, how many of its values are not 0, or are stored at all."""
     if isinstance(X, SparseMatrix):
-        return xp.bincount(X.columns, None, X.width)
+        return X.count_stored()
     return xp.sum(xp.astype(X != 0, xp.double), axis=0)
 
 
@@ -38,6 +38,16 @@ def by_column(summarise: Callable[[Array], list[Array]], X: Array) -> list[Array
 def written_out(X: Array) -> Array:
     """A few rows as a dense array."""
     return X.written_out() if isinstance(X, SparseMatrix) else X
+
+
+def squared_lengths(xp: Namespace, X: Array, upper: Array, offset: Array) -> Array:
+    """‖x @ upper − offset‖² for each row x, where `upper` is upper triangular."""
+    if not isinstance(X, SparseMatrix):
+        return xp.squared_lengths(X, upper, offset)
+    m, n = X.shape
+    size = xp.block_rows(m, 0, 16 * n, n)  # The products are dense.
+    images = (X[start : start + size, :] @ upper - offset for start in range(0, m, size))
+    return xp.concat([xp.vecdot(Z, Z) for Z in images])
 
 
 def extremes(xp: Namespace, X: Array) -> tuple[Array, Array]:

@@ -201,6 +201,10 @@ class Namespace:
         on_host = None if weights is None else self.to_host(weights)
         return self.from_host(np.bincount(self.to_host(codes), on_host, count).astype(float))
 
+    def indicators(self, codes: Array, count: int, dtype: DType) -> "Indicators":
+        """The matrix of `count` columns in which each row has a 1 for each of its `codes`."""
+        return Indicators(self, codes, count)
+
     def runs(self, counts: Array, total: int | None = None) -> Array:
         """Each index i, `counts[i]` times over. Their `total`, if it is known, spares a stall."""
         ends = self.cumulative_sum(counts, include_initial=True)
@@ -243,6 +247,28 @@ class Namespace:
         """The inverse of a lower triangular matrix."""
         # On an upper triangle, elimination swaps no rows, so tiny entries keep their digits.
         return self.linalg.inv(L.T).T
+
+
+class Indicators:
+    """The products of a matrix of ones and zeros, on NumPy or CuPy, from where its ones are."""
+
+    def __init__(self, xp: Namespace, codes: Array, count: int) -> None:
+        self._xp, self._codes, self._count = xp, codes, count
+
+    def times(self, dense: Array) -> Array:
+        product = self._xp.zeros((self._codes.shape[0], dense.shape[1]), dtype=dense.dtype)
+        for column in self._codes.T:
+            product += dense.take(column, axis=0)
+        return product
+
+    def transposed_times(self, dense: Array) -> Array:
+        xp, k = self._xp, dense.shape[1]
+        # In float64, as a level's rows are added one by one. NumPy adds quickly only to a vector.
+        product, values = xp.zeros(self._count * k), xp.cast(dense, xp.double).ravel()
+        for column in self._codes.T:
+            places = column if k == 1 else (column[:, None] * xp.int64(k) + xp.arange(k)).ravel()
+            xp.add.at(product, places, values)
+        return xp.cast(product.reshape(self._count, k), dense.dtype)
 
 
 def elementwise(formula: Callable[..., Result]) -> Callable[..., Result]:

@@ -1,118 +1,140 @@
 """Sparse rows that can be centred, scaled and multiplied like dense ones, and stay sparse."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any, NamedTuple
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any, NamedTuple, Self
 
 from xpml import speed
 from xpml.backend.namespace import Array, DType, Namespace
+
+
+class Entries(NamedTuple):
+    """The stored values of some rows, each with its place."""
+
+    rows: Array
+    columns: Array
+    values: Array
 
 
 @dataclass(frozen=True, eq=False)
 class SparseMatrix:
     """Row i is `weight[i] * (stored row i + offset)`, where either of the two may be `None`.
 
-    Row i stores `values[starts[i]:starts[i + 1]]` in distinct `columns`, as in the CSR format.
+    `CsrMatrix` and `CodedMatrix` say how a row is stored. Only `values` can hold a NaN.
     """
 
     xp: Namespace
     values: Array
-    columns: Array
-    starts: Array
-    width: int
+    _: KW_ONLY
     offset: Array | None = None
     weight: Array | None = None  # A column.
 
     ndim = 2
     __array_ufunc__ = None  # So that `array @ matrix` is left to this class.
 
+    # What a way of storing rows provides. All of it leaves out the offset and the weights.
+
     @property
     def shape(self) -> tuple[int, int]:
-        return self.starts.shape[0] - 1, self.width
+        raise NotImplementedError
+
+    @property
+    def nbytes(self) -> int:
+        raise NotImplementedError
+
+    @property
+    def n_stored(self) -> int:
+        raise NotImplementedError
+
+    def entries(self) -> Entries:
+        raise NotImplementedError
+
+    def count_stored(self) -> Array:
+        """For each column, in how many rows it is stored."""
+        raise NotImplementedError
+
+    def take_columns(self, numbers: Array) -> Self:
+        """A copy of some columns. Their numbers must rise."""
+        raise NotImplementedError
+
+    def _rows(self, which: slice | Array) -> Self:
+        raise NotImplementedError
+
+    def _changed(self, change: Callable[..., Array], *by_column: Array) -> Self:
+        """With `change(value, ...)` for each stored value and its column's entry of the vectors."""
+        raise NotImplementedError
+
+    def _cancels(self) -> Array:
+        """Whether each column may lie so far from 0 that an offset would cancel its digits."""
+        raise NotImplementedError
+
+    def _after_zeros(self) -> Self:
+        raise NotImplementedError
+
+    def _times(self, dense: Array) -> Array:
+        raise NotImplementedError
+
+    def _transposed_times(self, dense: Array) -> Array:
+        raise NotImplementedError
+
+    def _gram(self, weight: Array) -> Array:
+        """AᵀA, where A is the rows times the column `weight`."""
+        raise NotImplementedError
+
+    def _dense(self) -> Array:
+        raise NotImplementedError
+
+    # Choosing rows
 
     @property
     def dtype(self) -> DType:
         return self.values.dtype
 
     @property
-    def nbytes(self) -> int:
-        return self.values.nbytes + self.columns.nbytes + self.starts.nbytes
-
-    @property
     def T(self) -> "Transposed":
         return Transposed(self)
 
-    @cached_property
-    def _library_matrix(self) -> Any:
-        return self.xp.csr(self.values, self.columns, self.starts, self.shape)
-
-    def _is_full(self) -> Array:
-        """Whether each column is stored in every row."""
-        return self.xp.bincount(self.columns, None, self.width) == self.shape[0]
-
-    # Choosing rows
-
-    def __getitem__(self, index: tuple[slice, Any]) -> "SparseMatrix":
+    def __getitem__(self, index: tuple[slice, Any]) -> Self:
         """A view of consecutive rows."""
-        first, last, _ = index[0].indices(self.shape[0])
-        starts = self.starts[first : last + 1]
-        stored = slice(int(starts[0]), int(starts[-1]))
-        weight = None if self.weight is None else self.weight[first:last, :]
-        values, columns = self.values[stored], self.columns[stored]
-        starts = starts - starts[0]
-        return replace(self, values=values, columns=columns, starts=starts, weight=weight)
+        return self.take(index[0])
 
-    def take(self, rows: Array, axis: int = 0, out: None = None) -> "SparseMatrix":
+    def take(self, rows: slice | Array, axis: int = 0, out: None = None) -> Self:
         """A copy of the rows with these numbers."""
-        xp, firsts = self.xp, self.starts[rows]
-        counts = self.starts[rows + 1] - firsts
-        starts = xp.cumulative_sum(counts, dtype=counts.dtype, include_initial=True)
-        stored = (firsts - starts[:-1])[xp.runs(counts)]
-        stored += xp.arange(stored.shape[0], dtype=stored.dtype)
-        weight = None if self.weight is None else self.weight[rows, :]
-        values, columns = xp.take(self.values, stored), xp.take(self.columns, stored)
-        return replace(self, values=values, columns=columns, starts=starts, weight=weight)
+        taken = self._rows(rows)
+        return taken if self.weight is None else replace(taken, weight=self.weight[rows, :])
 
-    def take_columns(self, numbers: Array) -> "SparseMatrix":
-        """A copy of some columns of stored rows. Their numbers must rise."""
-        xp, kind = self.xp, self.columns.dtype
-        places = xp.full(self.width, -1, dtype=kind)
-        places[numbers] = xp.arange(numbers.shape[0], dtype=kind)
-        is_kept = (columns := xp.take(places, self.columns)) >= 0
-        before = xp.cumulative_sum(is_kept, dtype=self.starts.dtype, include_initial=True)
-        starts, width = xp.take(before, self.starts), numbers.shape[0]
-        return SparseMatrix(xp, self.values[is_kept], columns[is_kept], starts, width)
-
-    def place_of(self, entry: int) -> tuple[int, int]:
-        """The row and column of a stored value."""
-        return int(self.xp.count_nonzero(self.starts[1:] <= entry)), int(self.columns[entry])
+    def first_not_finite(self) -> tuple[int, int, float]:
+        """The row, the column and the value of the first NaN or infinity."""
+        rows, columns, values = self.entries()
+        first = int(self.xp.argmax(~self.xp.isfinite(values)))
+        return int(rows[first]), int(columns[first]), float(values[first])
 
     # Changing values
 
-    def astype(self, dtype: DType, copy: bool = True) -> "SparseMatrix":
+    def astype(self, dtype: DType, copy: bool = True) -> Self:
         offset = None if self.offset is None else self.offset.astype(dtype)
-        return replace(self, values=self.values.astype(dtype), offset=offset)
+        return replace(self._changed(lambda values: values.astype(dtype)), offset=offset)
 
-    def minus(self, shift: Array, dtype: DType) -> "SparseMatrix":
+    def minus(self, shift: Array, dtype: DType) -> Self:
         """Stored rows less a vector, as `dtype`."""
         xp = self.xp
         shift = xp.cast(xp.cast(shift, dtype), xp.double) if self.dtype == dtype else shift
-        # Only a column without zeros can lie so far from 0 that an offset would cancel its digits.
-        values, outright = self.values, xp.where(self._is_full(), shift, 0.0)
+        outright = xp.where(self._cancels(), shift, 0.0)
         if xp.any(outright != 0):
-            values = values - xp.take(outright, self.columns)
-        return replace(self, values=xp.cast(values, dtype), offset=xp.cast(outright - shift, dtype))
+            moved = self._changed(lambda values, by: xp.cast(values - by, dtype), outright)
+        else:
+            moved = self._changed(lambda values: xp.cast(values, dtype))
+        return replace(moved, offset=xp.cast(outright - shift, dtype))
 
-    def mapped(self, function: Callable[[Array], Array]) -> "SparseMatrix":
+    def mapped(self, function: Callable[[Array], Array]) -> Self:
         """An elementwise function that keeps 0, of the rows before their weights."""
         if self.offset is None:
-            return replace(self, values=function(self.values))
-        offset, take = function(self.offset), self.xp.take
-        values = function(self.values + take(self.offset, self.columns))
-        return replace(self, values=values - take(offset, self.columns), offset=offset)
+            return self._changed(function)
+        offset = function(self.offset)
+        stored = self._changed(lambda x, old, new: function(x + old) - new, self.offset, offset)
+        return replace(stored, offset=offset)
 
-    def __mul__(self, other: Any) -> "SparseMatrix":
+    def __mul__(self, other: Any) -> Self:
         """Times itself, a column of factors for the rows, or a vector of them for the columns."""
         if other is self:
             weight = None if self.weight is None else self.weight**2
@@ -120,20 +142,20 @@ class SparseMatrix:
         if other.ndim == 2:
             return replace(self, weight=other if self.weight is None else self.weight * other)
         offset = None if self.offset is None else self.offset * other
-        return replace(self, values=self.values * self.xp.take(other, self.columns), offset=offset)
+        return replace(self._changed(lambda values, by: values * by, other), offset=offset)
 
-    def after_constant(self, value: float) -> "SparseMatrix":
+    def after_constant(self, value: float) -> Self:
         """With a new first column that holds this value."""
-        offset = self.xp.zeros(1 + self.width, dtype=self.dtype)
+        offset = self.xp.zeros(1 + self.shape[1], dtype=self.dtype)
         offset[0], offset[1:] = value, 0 if self.offset is None else self.offset
-        return replace(self, columns=self.columns + 1, width=1 + self.width, offset=offset)
+        return replace(self._after_zeros(), offset=offset)
 
     # Products
 
     def __matmul__(self, dense: Array) -> Array:
         if dense.ndim == 1:
             return (self @ dense[:, None])[:, 0]
-        product = _times(self._library_matrix, dense)
+        product = self._times(dense)
         if self.offset is not None:
             product = product + self.offset @ dense
         return product if self.weight is None else product * self.weight
@@ -146,7 +168,7 @@ class SparseMatrix:
         if dense.ndim == 1:
             return self.transposed_times(dense[:, None])[:, 0]
         dense = dense if self.weight is None else dense * self.weight
-        product = _times(self._library_matrix.T, dense)
+        product = self._transposed_times(dense)
         if self.offset is not None:
             product = product + self.offset[:, None] * self.xp.sum(dense, axis=0)
         return product
@@ -154,22 +176,20 @@ class SparseMatrix:
     def gram(self) -> Array:
         """XᵀX, as a dense matrix."""
         xp, (m, n) = self.xp, self.shape
-        if speed.SPARSE_PRODUCT_COST * self.values.shape[0] ** 2 > (m * n) ** 2:
+        if speed.SPARSE_PRODUCT_COST * self.n_stored**2 > (m * n) ** 2:
             size = xp.block_rows(m, 0, 16 * n, 2 * n)
             slices = (self[start : start + size, :].written_out() for start in range(0, m, size))
             return sum(rows.T @ rows for rows in slices)
         weight = xp.ones((m, 1), dtype=self.dtype) if self.weight is None else self.weight
-        values = self.values * xp.take(weight[:, 0], xp.runs(self.starts[1:] - self.starts[:-1]))
-        stored = replace(self, values=values, offset=None, weight=None)
-        gram = (stored._library_matrix.T @ stored._library_matrix).toarray()
+        gram = self._gram(weight)
         if self.offset is None:
             return gram
-        half = stored.transposed_times(weight) + xp.sum(weight**2) / 2 * self.offset[:, None]
+        half = self._transposed_times(weight**2) + xp.sum(weight**2) / 2 * self.offset[:, None]
         return gram + half * self.offset + self.offset[:, None] * half.T
 
     def written_out(self) -> Array:
         """As a dense array, for a few rows."""
-        rows = self._library_matrix.toarray()
+        rows = self._dense()
         rows = rows if self.offset is None else rows + self.offset
         return rows if self.weight is None else rows * self.weight
 
@@ -181,32 +201,15 @@ class SparseMatrix:
 
     def extremes(self) -> tuple[Array, Array]:
         """The least and the greatest value of each column of stored rows."""
-        xp = self.xp
-        low = xp.astype(xp.where(self._is_full(), xp.inf, 0.0), self.dtype)
-        return self._lowered(low, self.values), -self._lowered(low, -self.values)
-
-    def _lowered(self, start: Array, values: Array) -> Array:
-        """For each column, the least of `start` and these values of its stored entries."""
-        xp = self.xp
-        if not xp.on_gpu or self.dtype != xp.float64:
-            xp.minimum.at(least := start.copy(), self.columns, values)
-            return least
-        # CuPy's `minimum.at` rounds float64 to float32, so it gets integers in the same order.
-        sign = xp.uint64(1 << 63)
-        least, keys = (
-            xp.where(xp.signbit(x), ~x.view(xp.uint64), x.view(xp.uint64) | sign)
-            for x in (start, values)
-        )
-        xp.minimum.at(least, self.columns, keys)
-        return xp.where(least < sign, ~least, least ^ sign).view(xp.float64)
+        xp, (_, columns, values) = self.xp, self.entries()
+        low = xp.astype(xp.where(self.count_stored() == self.shape[0], xp.inf, 0.0), self.dtype)
+        return lowered(xp, low, columns, values), -lowered(xp, low, columns, -values)
 
     def by_column(self, summarise: Callable[[Array], list[Array]]) -> list[Array]:
         """Summaries of each dense column of a few stored rows. Empty columns are done as one."""
-        xp = self.xp
-        is_used = xp.bincount(self.columns, None, self.width) > 0
-        places = xp.cumulative_sum(xp.astype(is_used, self.columns.dtype)) * is_used
-        columns = xp.astype(xp.take(places, self.columns), self.columns.dtype)
-        narrow = replace(self, columns=columns, width=1 + int(xp.max(places)))
+        xp, is_used = self.xp, self.count_stored() > 0
+        places = xp.cumulative_sum(xp.astype(is_used, xp.int64)) * is_used
+        narrow = replace(self.take_columns(xp.nonzero(is_used)[0]), offset=None)._after_zeros()
         return [xp.take(summary, places) for summary in summarise(narrow.written_out())]
 
 
@@ -219,7 +222,16 @@ class Transposed(NamedTuple):
         return self.matrix.gram() if other is self.matrix else self.matrix.transposed_times(other)
 
 
-def _times(library_matrix: Any, dense: Array) -> Array:
-    if dense.ndim == 2 and dense.shape[1] == 1:  # cuSPARSE has a quicker routine for a vector.
-        return (library_matrix @ dense[:, 0])[:, None]
-    return library_matrix @ dense
+def lowered(xp: Namespace, start: Array, places: Array, values: Array) -> Array:
+    """For each entry of `start`, the least of it and the values that have its place."""
+    if not xp.on_gpu or values.dtype != xp.float64:
+        xp.minimum.at(least := start.copy(), places, values)
+        return least
+    # CuPy's `minimum.at` rounds float64 to float32, so it gets integers in the same order.
+    sign = xp.uint64(1 << 63)
+    least, keys = (
+        xp.where(xp.signbit(x), ~x.view(xp.uint64), x.view(xp.uint64) | sign)
+        for x in (start, values)
+    )
+    xp.minimum.at(least, places, keys)
+    return xp.where(least < sign, ~least, least ^ sign).view(xp.float64)

@@ -28,7 +28,7 @@ def namespace_of(x: Array) -> Namespace:
     """The namespace of the library and device that hold `x`."""
     if isinstance(x, _HOST_TYPES):
         return HOST
-    if type(x) is SparseMatrix:
+    if isinstance(x, SparseMatrix):
         return x.xp
     if array_api_compat.is_cupy_array(x):
         from xpml.backend.cuda import cuda_namespace
@@ -57,7 +57,7 @@ def move(value: Any, xp: Namespace) -> Any:
     if type(value) is dict:
         return {key: move(item, xp) for key, item in value.items()}
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        if type(value) is SparseMatrix and value.xp is xp:
+        if isinstance(value, SparseMatrix) and value.xp is xp:
             return value
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return dataclasses.replace(value, **move(fields, xp))

@@ -46,6 +46,7 @@ class Estimator(Saved, Routing):
 
     _kind: ClassVar[str | None] = None
     _takes_sparse: ClassVar[bool] = False
+    _takes_raw: ClassVar[bool] = False  # Text and missing values.
 
     backend: str | None
     dtype: Any
@@ -55,7 +56,7 @@ class Estimator(Saved, Routing):
     _needs_float64_ = False
 
     def __sklearn_tags__(self) -> Any:
-        return sklearn_protocol.tags(self._kind, self._takes_sparse)
+        return sklearn_protocol.tags(self._kind, self._takes_sparse, self._takes_raw)
 
     def __sklearn_is_fitted__(self) -> bool:
         return self._anchor in vars(self)
@@ -97,19 +98,15 @@ class Estimator(Saved, Routing):
             resume = resume and self.__sklearn_is_fitted__()
             indexes = require_aligned(X=X, sample_weight=sample_weight)
             X, names = self._matching_table(X) if resume else self._table(X)
-            n_values = X.values.shape[0] if isinstance(X, SparseMatrix) else math.prod(X.shape)
+            n_values = X.n_stored if isinstance(X, SparseMatrix) else math.prod(X.shape)
             xp = fitting_namespace(self.backend, namespace_of(chunks.example(X)), n_values)
             with xp.active():
                 if resume and namespace_of(self._anchor_array()) is not xp:
                     vars(self).update(move(self._fitted(), xp))
                 elif not resume:
                     self._forget()
-                    self.n_features_in_ = X.shape[1]
-                    if names is not None:
-                        doubt_row_numbers(names)
-                        self._columns_ = [str(name) for name in names]
-                        if all(isinstance(name, str) for name in names):
-                            self.feature_names_in_ = names_array(names)
+                    self._keep_columns(X.shape[1], names)
+                    doubt_row_numbers(names)
                 rows = rows_of(xp, X, working_dtype(xp, self.dtype, X), names)
                 rows.indexes = indexes
                 rows = rows.kept_near().weighted(sample_weight)
@@ -117,6 +114,13 @@ class Estimator(Saved, Routing):
                     rows = rows.in_float64()  # Products would leave float32's range.
                 with rows.parallel():
                     yield rows
+
+    def _keep_columns(self, count: int, names: Names) -> None:
+        self.n_features_in_ = count
+        if names is not None:
+            self._columns_ = [str(name) for name in names]
+            if all(isinstance(name, str) for name in names):
+                self.feature_names_in_ = names_array(names)
 
     def _kept_as(self, rows: Rows, needs_float64: bool) -> Rows:
         """The rows in the float that the results are to be kept in."""
@@ -158,12 +162,15 @@ class Estimator(Saved, Routing):
     def _matching_table(self, X: Any) -> Table:
         """X, which must have the columns of the fit."""
         table = self._table(X, self.__dict__.get("_columns_"))
-        if table.values.shape[1] != self.n_features_in_:
+        self._require_width(table.values.shape[1])
+        return table
+
+    def _require_width(self, count: int) -> None:
+        if count != self.n_features_in_:
             raise ValueError(
-                f"X has {table.values.shape[1]} features, but {type(self).__name__} is expecting "
+                f"X has {count} features, but {type(self).__name__} is expecting "
                 f"{self.n_features_in_} features as input: pass the columns that it was fitted on."
             )
-        return table
 
     def _anchor_array(self) -> Array:
         anchor = self.__dict__[self._anchor]

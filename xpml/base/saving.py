@@ -33,7 +33,7 @@ class Saved(Parameters):
 
         An existing file is replaced only once the new one is complete. A callback is not saved.
         """
-        write_models(path, [self._contents()], is_chain=False)
+        write_models(path, [self._contents()], group=False)
 
     def _contents(self) -> Contents:
         kind = type(self).__name__

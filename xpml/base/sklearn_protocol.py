@@ -38,7 +38,7 @@ def transform_output() -> str:
     return sklearn.get_config()["transform_output"] if sklearn else "default"
 
 
-def tags(kind: str | None, takes_sparse: bool) -> Any:
+def tags(kind: str | None, takes_sparse: bool, takes_raw: bool) -> Any:
     """scikit-learn's description of an estimator of this kind."""
     from sklearn import utils
 
@@ -46,7 +46,7 @@ def tags(kind: str | None, takes_sparse: bool) -> Any:
     return utils.Tags(
         estimator_type=None if is_transformer else kind,
         target_tags=utils.TargetTags(required=is_supervised, multi_output=kind == "regressor"),
-        input_tags=utils.InputTags(sparse=takes_sparse),
+        input_tags=utils.InputTags(sparse=takes_sparse, allow_nan=takes_raw, string=takes_raw),
         transformer_tags=utils.TransformerTags(["float64", "float32"]) if is_transformer else None,
         classifier_tags=utils.ClassifierTags() if kind == "classifier" else None,
         regressor_tags=utils.RegressorTags() if kind == "regressor" else None,

@@ -11,7 +11,8 @@ from xpml.data.arrays import Table
 from xpml.data.frames import OUTPUTS, make_frame
 from xpml.data.headers import with_columns
 from xpml.data.indexes import require_aligned
-from xpml.data.tables import names_array
+from xpml.data.native import column_names
+from xpml.data.tables import names_array, read_table
 
 
 class Transformer(Estimator):
@@ -32,6 +33,15 @@ class Transformer(Estimator):
         """Fit to X, and return its transform. y is ignored."""
         require_aligned(X=X, y=y)  # The next step of a pipeline gets y, but X without its index.
         return self.fit(X, y, sample_weight).transform(X)
+
+    def _fit_for(self, follower: Estimator, X: Any, sample_weight: Any) -> Any:
+        """`fit_transform`, for the next step of a pipeline."""
+        return self.fit(X, None, sample_weight)._transform_for(follower, X)
+
+    def _transform_for(self, follower: Estimator, X: Any) -> Any:
+        """`transform`, with the names of its columns, for the next step of a pipeline."""
+        Z = self.transform(X)
+        return Z if column_names(Z) else Table(Z, self.get_feature_names_out().tolist())
 
     def get_feature_names_out(self, input_features: Any = None) -> Array:
         """The names of the output's columns. Unnamed inputs are x0, x1 and so on."""
@@ -72,7 +82,8 @@ class Transformer(Estimator):
     def _transformed_table(self, Z: Any) -> Table:
         """Rows in the form that `transform` gives them."""
         outputs = list(self.get_feature_names_out())
-        table = self._table(with_columns(Z, outputs, "X", "that transform gives", may_rename=True))
+        Z = with_columns(Z, outputs, "X", "that transform gives", may_rename=True)
+        table = read_table(Z, lazy=True)
         if table.values.shape[1] != len(outputs):
             raise ValueError(
                 f"X has {table.values.shape[1]} columns, but transform gives {len(outputs)}: "

@@ -6,7 +6,7 @@ over its rows reveals one for free.
 
 import math
 import numbers
-from collections.abc import Iterator, Mapping, Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 from functools import partial
 from itertools import chain
@@ -14,12 +14,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpml.backend import HOST, Array, DType, Namespace, is_array, namespace_of
+from xpml.backend import HOST, Array, DType, Namespace, is_array, move, namespace_of
 from xpml.backend.sparse import SparseMatrix
 from xpml.data.native import cells
+from xpml.data.records import PlainFrame, is_plain_table
 
 Names = Sequence[Any] | None
 _LISTS = list, tuple
+ENCODER_HINT = " A Pipeline that starts with a TableEncoder takes such tables."
 _RAGGED = "{} is not rectangular: its rows differ in length."
 
 
@@ -42,10 +44,12 @@ def as_array(data: Any, name: str) -> Array:
         return data.detach() if getattr(data, "requires_grad", False) else data
     if hasattr(type(data), "nnz"):
         raise TypeError(
-            f"{name} is sparse, but only the X of linear and logistic regression and the networks "
-            f"may be: pass {name}.toarray()."
+            f"{name} is sparse, but only the X of the linear models, the networks, PCA and the "
+            f"detector may be: pass {name}.toarray()."
         )
-    if isinstance(data, Mapping | Set | Iterator):
+    if is_plain_table(data):
+        return _from_columns(PlainFrame.of(data, name).to_native(), name)
+    if isinstance(data, Set | Iterator):
         raise TypeError(f"{name} is a {type(data).__name__}: pass a list, an array or a frame.")
     if hasattr(data, "__dask_graph__"):
         raise TypeError(
@@ -53,6 +57,18 @@ def as_array(data: Any, name: str) -> Array:
             "dense estimators take Dask arrays as X, and then as y; .to_dask_array() makes one."
         )
     return _from_lists(data, name) if isinstance(data, _LISTS) else cells(data, name)
+
+
+def _from_columns(columns: dict[Any, Any], name: str) -> Array:
+    arrays = [move(as_array(cells, name), HOST) for cells in columns.values()]
+    for key, array in zip(columns, arrays, strict=True):
+        if array.ndim != 1:
+            raise ValueError(f"Column {key!r} of {name} has several values in a cell: drop it.")
+    # Joining them would turn numbers beside text into text.
+    is_mixed = len({array.dtype for array in arrays}) > 1
+    has_others = any(array.dtype.kind not in "biuf" for array in arrays)
+    arrays = [array.astype(object) for array in arrays] if is_mixed and has_others else arrays
+    return np.array(arrays).T if arrays else np.empty((0, 0))
 
 
 def _from_lists(data: Sequence[Any], name: str) -> Array:
@@ -107,7 +123,7 @@ def _objects_to_floats(array: Array, name: str, names: Names) -> Array:
         index, value = next(chain(culprits, texts(np.ndenumerate(array))))
         raise ValueError(
             f"{name} has the text {value!r:.80} at {place(index, names)}: convert it to a "
-            "number, encode it or drop it."
+            f"number, encode it or drop it.{ENCODER_HINT * (name == 'X' or name.endswith('of X'))}"
         )
     floats = np.empty(array.shape)
     for index, value in np.ndenumerate(array):
@@ -143,14 +159,16 @@ def require_finite(values: Array, name: str, names: Names = None, first_row: int
     with xp.active():
         if not is_float(stored) or xp.all_finite(stored):
             return
-    on_host = np.atleast_1d(xp.to_host(stored))
-    index = np.argwhere(~np.isfinite(on_host))[0].tolist()
-    value = on_host[*index]
-    row, *rest = index if stored is values else values.place_of(*index)
+        if stored is values:
+            on_host = np.atleast_1d(xp.to_host(stored))
+            row, *rest = np.argwhere(~np.isfinite(on_host))[0].tolist()
+            value = on_host[row, *rest]
+        else:
+            row, *rest, value = values.first_not_finite()
     what = "a missing value (NaN)" if np.isnan(value) else f"an infinite value ({value})"
     raise ValueError(
         f"{name} has {what} at {place([first_row + row, *rest], names)}: "
-        "fill it in or drop that row."
+        f"fill it in or drop that row.{ENCODER_HINT * (name == 'X' and bool(np.isnan(value)))}"
     )
 
 

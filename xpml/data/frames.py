@@ -6,6 +6,7 @@ from xpml.backend import HOST, Array, move
 from xpml.data import chunks
 from xpml.data.indexes import row_index
 from xpml.data.native import as_frame
+from xpml.data.records import PlainFrame
 
 OUTPUTS = "default", "pandas", "polars"
 
@@ -23,11 +24,15 @@ def make_frame(library: Any, values: Array, names: list[str], like: Any) -> Any:
     return nw.from_numpy(move(values, HOST), names, backend=library).to_native()
 
 
-def frame_like(X: Any, values: Array) -> Any:
-    """Other rows under X's column names and in its library, if X is a frame."""
+def frame_like(X: Any, values: Array, names: list[str] | None = None) -> Any:
+    """Values in the kind of table that X is, if any: other rows, or other `names` for its own."""
     if (frame := as_frame(X, "X")) is None:
         return values
+    if names and hasattr(X, "iloc"):
+        return make_frame("pandas", values, names, like=X)
+    columns = dict(zip(names or frame.columns, move(values, HOST).T, strict=True))
+    if isinstance(frame, PlainFrame):
+        return columns
     import narwhals as nw
 
-    columns = dict(zip(frame.columns, values.T, strict=True))
     return nw.from_dict(columns, backend=frame.implementation).to_native()

@@ -11,6 +11,8 @@ from xpml.data.spelling import caseless_text, plain_text
 from xpml.exceptions import warn
 
 IN_FIT = "seen in fit"
+#: What pandas and Polars call a first column without a header.
+HEADERLESS = "Unnamed: 0", ""
 
 
 def column_positions(
@@ -28,7 +30,7 @@ def column_positions(
     # A frame made from an array has its positions for labels, and says nothing by them.
     if [str(j) for j in range(len(given))] in (given, wanted) and set(given) != set(wanted):
         return None
-    found = _matches(given, wanted)
+    found = matches(given, wanted)
     if len(found) == len(wanted):
         return [found[column] for column in wanted]
     if may_rename and all(found.get(column, j) == j for j, column in enumerate(wanted)):
@@ -39,7 +41,7 @@ def column_positions(
     raise ValueError(f"{name} lacks the column(s) {_some(missing)} {source}.{instead}")
 
 
-def _matches(given: list[str], wanted: list[str]) -> dict[str, int]:
+def matches(given: list[str], wanted: list[str]) -> dict[str, int]:
     """The position of each wanted name, in the nearest spelling that only it can mean."""
     found: dict[str, int] = {}
     for spelling in (str, plain_text, caseless_text):
@@ -88,9 +90,9 @@ def class_positions(names: Names, classes: Sequence[Any], name: str) -> list[int
     return column_positions(names, expected, name, "named after the classes", may_rename=True)
 
 
-def doubt_row_numbers(names: Sequence[Any]) -> None:
+def doubt_row_numbers(names: Names) -> None:
     """Warn of the column that a CSV file's index becomes. Only its header hints at what it is."""
-    if str(names[0]) in ("Unnamed: 0", ""):
+    if names is not None and str(names[0]) in HEADERLESS:
         warn(
             f"The first column of X has no header ({names[0]!r}), like the row numbers that to_csv "
             "writes, but is used as a feature: drop it, or name it if it is one.",

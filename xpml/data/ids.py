@@ -11,7 +11,7 @@ from xpml.backend import HOST, Array, Namespace, move, namespace_of
 from xpml.data.arrays import Names, as_array, is_float, is_float32, require_finite
 from xpml.data.headers import IN_FIT, with_columns
 from xpml.data.labels import Labels, items, read_labels, text_array
-from xpml.data.native import as_frame
+from xpml.data.native import as_frame, native_columns
 from xpml.data.spelling import plain_text, refuse_spellings, require_distinct_text
 from xpml.files.fields import Fields
 
@@ -28,7 +28,7 @@ def pair_columns(pairs: Any, name: str = "pairs") -> tuple[list[Array], list[str
     if frame is None:
         return [table[:, 0], table[:, 1]], None
     names = [str(column) for column in frame.columns]
-    return [as_array(column.to_native(), name) for column in frame.iter_columns()], names
+    return [as_array(column, name) for column in native_columns(frame)], names
 
 
 def read_pairs(

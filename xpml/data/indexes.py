@@ -22,6 +22,8 @@ def row_index(data: Any) -> Any:
         return None
     if isinstance(data, pandas.Series | pandas.DataFrame):
         return data.index
+    if type(data) is dict:  # Any series among its columns have one index.
+        return next((one.index for one in data.values() if isinstance(one, pandas.Series)), None)
     if not (levels := [np.asarray(data[column]) for column in stored_index(data)]):
         return None
     return pandas.Index(levels[0]) if len(levels) == 1 else pandas.MultiIndex.from_arrays(levels)

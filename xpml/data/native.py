@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 
 from xpml.backend import Array, is_array
+from xpml.data.records import PlainFrame, is_plain_table, plain_names
 
 # What an unnamed pandas index is called in Arrow and Parquet, and by whatever reads those.
 _INDEX_NAME = re.compile(r"__index_level_\d+__")
 
 
 def _all_names(data: Any) -> list[Any] | None:
+    if is_plain_table(data):
+        return plain_names(data)
     kind = type(data)  # A pandas frame itself would answer with any column of such a name.
     if hasattr(kind, "column_names"):
         return data.column_names
@@ -25,7 +28,8 @@ def _all_names(data: Any) -> list[Any] | None:
 
 def stored_index(data: Any) -> list[str]:
     """The columns of a frame that only hold the index that it had in pandas."""
-    return _index_among(names, data) if (names := _all_names(data)) else []
+    names = None if is_plain_table(data) else _all_names(data)
+    return _index_among(names, data) if names else []
 
 
 def _index_among(names: list[Any], data: Any) -> list[str]:
@@ -48,7 +52,9 @@ def column_names(data: Any) -> list[Any] | None:
 
 
 def as_frame(data: Any, name: str, wanted: Container[str] = ()) -> Any:
-    """`data` as a narwhals frame, or `None`. A stored index is left out unless it is `wanted`."""
+    """`data` as a narwhals frame or a `PlainFrame`, or `None`. A stored index stays if `wanted`."""
+    if is_plain_table(data):
+        return PlainFrame.of(data, name)
     if isinstance(data, np.ndarray | list | tuple) or is_array(data):
         return None
     import narwhals as nw
@@ -72,6 +78,14 @@ def as_frame(data: Any, name: str, wanted: Container[str] = ()) -> Any:
         return None
     index = [column for column in _index_among(texts, data) if column not in wanted]
     return frame.drop(index) if index else frame
+
+
+def native_columns(frame: Any) -> list[Any]:
+    """The columns of a result of `as_frame`, each in its own library's type."""
+    native = frame.to_native()
+    if isinstance(frame, PlainFrame) or frame.implementation.is_pandas():
+        return [column for _, column in native.items()]
+    return [column.to_native() for column in frame.iter_columns()]
 
 
 def cells(data: Any, name: str) -> Array:

@@ -16,7 +16,7 @@ class SparseRows(Rows):
 
     @property
     def row_size(self) -> int:
-        stored = math.ceil(1.5 * self.X.values.shape[0] / self.n_rows) + 1  # Each has an index too.
+        stored = math.ceil(1.5 * self.X.n_stored / self.n_rows) + 1  # Each has an index too.
         return stored if self.rotation is None else stored + self.n_features
 
     @property

@@ -34,7 +34,7 @@ def require_distinct_text(classes: Array, name: str) -> None:
 
 def require_one_spelling(classes: Array, name: str) -> None:
     """Raise if two labels look the same."""
-    if twins := _twins(classes, plain_text):
+    if twins := twins_among(_texts(classes), plain_text):
         refuse_spellings(f"{name} has both", *twins[0])
 
 
@@ -47,7 +47,7 @@ def refuse_spellings(opening: str, first: str, second: str) -> NoReturn:
 
 def doubt_near_spellings(classes: Array, name: str) -> None:
     """Warn if two classes read the same. It is no error, since "a" and "A" can be two letters."""
-    if twins := _twins(classes, _bare_text):
+    if twins := twins_among(_texts(classes), _bare_text):
         shown = "; ".join(f"{first!r:.80} and {second!r:.80}" for first, second in twins[:5])
         warn(
             f"{name} has labels that are spelled almost alike, and each counts as a class: "
@@ -62,7 +62,8 @@ def _texts(classes: Array) -> list[str]:
     return [label for label in classes.tolist() if isinstance(label, str)]
 
 
-def _twins(classes: Array, spelling: Callable[[str], str]) -> list[tuple[str, str]]:
+def twins_among(texts: list[str], spelling: Callable[[str], str]) -> list[tuple[str, str]]:
+    """The pairs of different texts that are the same in this spelling."""
     seen: dict[str, str] = {}
-    pairs = ((seen.setdefault(spelling(label), label), label) for label in _texts(classes))
+    pairs = ((seen.setdefault(spelling(label), label), label) for label in texts)
     return [(first, second) for first, second in pairs if first != second]

@@ -5,11 +5,13 @@ from typing import Any
 import numpy as np
 
 from xpml.backend import HOST, Array, is_array, namespace_of
+from xpml.backend.csr import CsrMatrix
 from xpml.backend.sparse import SparseMatrix
 from xpml.data import chunks
-from xpml.data.arrays import Names, Table, as_numbers, require_matrix
+from xpml.data.arrays import ENCODER_HINT, Names, Table, as_numbers, require_matrix
 from xpml.data.headers import column_positions
 from xpml.data.native import as_frame
+from xpml.data.records import PlainFrame
 
 
 def read_table(
@@ -21,6 +23,8 @@ def read_table(
     """
     if type(X) is np.ndarray:
         table = Table(as_numbers(X, name))
+    elif isinstance(X, Table):  # From the step before, in a pipeline.
+        table = X
     elif sparse and hasattr(type(X), "nnz"):
         table = Table(_read_sparse(X, name))
     elif lazy and chunks.is_chunked(X):
@@ -31,6 +35,11 @@ def read_table(
         table = Table(as_numbers(X, name))
     require_matrix(table.values, name)
     return table
+
+
+def is_sparse(X: Any) -> bool:
+    """Whether `read_table` would give a sparse matrix."""
+    return isinstance(X.values, SparseMatrix) if isinstance(X, Table) else hasattr(type(X), "nnz")
 
 
 def _read_chunked(X: Array, name: str) -> Array:
@@ -46,7 +55,7 @@ def _read_chunked(X: Array, name: str) -> Array:
     return chunks.by_rows(X if X.shape[1] > 0 else chunks.measured(X))
 
 
-def _read_sparse(X: Any, name: str) -> SparseMatrix:
+def _read_sparse(X: Any, name: str) -> CsrMatrix:
     """A SciPy or CuPy matrix. It is copied only if it is not CSR with sorted, distinct columns."""
     require_matrix(X, name)
     if not hasattr(X, "tocsr"):
@@ -58,7 +67,7 @@ def _read_sparse(X: Any, name: str) -> SparseMatrix:
             rows = rows.copy() if rows is X else rows
             rows.sum_duplicates()
     values = as_numbers(rows.data[: rows.nnz], name)
-    return SparseMatrix(xp, values, rows.indices[: rows.nnz], rows.indptr, X.shape[1])
+    return CsrMatrix(xp, values, rows.indices[: rows.nnz], rows.indptr, X.shape[1])
 
 
 def names_array(names: Names) -> Array:
@@ -75,6 +84,8 @@ def _read_frame(frame: Any, name: str, expected: Names) -> Table:
         names = frame.columns
     if 0 in frame.shape:
         return Table(np.empty(frame.shape), names)
+    if isinstance(frame, PlainFrame):
+        return Table(as_numbers(frame.to_native(), name, names), names)
 
     if frame.implementation.is_pandas():  # Asking pandas itself takes a tenth of the time.
         kinds = set((native := frame.to_native()).dtypes.array)
@@ -91,6 +102,7 @@ def _read_frame(frame: Any, name: str, expected: Names) -> Table:
         if not (dtype.is_numeric() or dtype in (nw.Boolean, nw.Object, nw.Unknown, nw.String)):
             raise ValueError(
                 f"Column {column!r} of {name} has type {dtype}: encode it as numbers or drop it."
+                f"{ENCODER_HINT * (name == 'X')}"
             )
         cells = frame.get_column(column).to_native()
         values[:, j] = as_numbers(cells, f"Column {column!r} of {name}")

@@ -3,6 +3,7 @@
 import copy
 import json
 import numbers
+from collections.abc import Iterable
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -29,7 +30,11 @@ class Contents(NamedTuple):
     output: str | None  # The choice of `set_output`.
 
 
-def write_models(path: Any, models: list[Contents], is_chain: bool) -> None:
+#: How a file's models belong together: one alone, a list, or a pipeline with these parameters.
+Group = bool | dict[str, Any]
+
+
+def write_models(path: Any, models: list[Contents], group: Group) -> None:
     """Nothing is written unless every value can be."""
     arrays: dict[str, Array] = {}
     entries = [
@@ -42,7 +47,8 @@ def write_models(path: Any, models: list[Contents], is_chain: bool) -> None:
         }
         for i, (kind, params, fitted, resuming, output) in enumerate(models)
     ]
-    header = {"format": "xpml", "version": VERSION, "chain": is_chain, "models": entries}
+    chain = _plain_params(group) if isinstance(group, dict) else group
+    header = {"format": "xpml", "version": VERSION, "chain": chain, "models": entries}
     write_arrays(path, {"header": np.frombuffer(json.dumps(header).encode(), np.uint8)} | arrays)
 
 
@@ -50,6 +56,9 @@ def _plain_params(params: dict[str, Any]) -> dict[str, Any]:
     plain = {name: value for name, value in params.items() if name != "callback"}
     if not isinstance(plain.get("cv", 0), numbers.Integral):
         plain["cv"] = UNSAVED
+    for name in {"categorical", "drop"} & plain.keys():  # Such as a set, or a frame's columns.
+        if isinstance(plain[name], Iterable) and not isinstance(plain[name], str | tuple):
+            plain[name] = list(plain[name])
     if plain["dtype"] is not None:
         plain["dtype"] = float_name(plain["dtype"])
     if isinstance(plain.get("random_state"), np.random.Generator | np.random.RandomState):
@@ -57,8 +66,8 @@ def _plain_params(params: dict[str, Any]) -> dict[str, Any]:
     return plain
 
 
-def read_models(file: IO[bytes]) -> tuple[list[Contents], bool]:
-    """The models in a file, and whether they were saved as a chain."""
+def read_models(file: IO[bytes]) -> tuple[list[Contents], Group]:
+    """The models in a file, and how they belong together."""
     arrays = read_arrays(file, required="header")
     match json.loads(arrays.pop("header").tobytes()):
         case {"format": "xpml", "version": int(version)} if version > VERSION:
@@ -69,16 +78,16 @@ def read_models(file: IO[bytes]) -> tuple[list[Contents], bool]:
         case {
             "format": "xpml",
             "version": 1 | 2 as version,
-            "chain": bool(is_chain),
+            "chain": bool() | {"backend": str() | None, "dtype": str() | None} as group,
             "models": [*entries],
-        } if len(entries) == 1 or (is_chain and entries):
+        } if len(entries) == 1 or (group and entries):
             entries = list(map(from_format_1, entries)) if version == 1 else entries
             models = [_contents(entry, arrays) for entry in entries]
         case _:
             raise ValueError("its header is not that of a model file")
     if arrays:
         raise ValueError(f"it has the array {min(arrays)!r}, which its header does not name")
-    return models, is_chain
+    return models, group
 
 
 def _contents(entry: Any, arrays: dict[str, Array]) -> Contents:

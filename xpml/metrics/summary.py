@@ -1,6 +1,7 @@
 """The table of a fit's coefficients and their uncertainty."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -24,9 +25,11 @@ class _Intervals:
     columns: list[str] | None
     is_logit: bool
     kinds: dict[str, tuple[float, float]]  # The deviations to each end, and any added variance.
+    prepare: Callable[[Any], Any] | None = None  # A pipeline's earlier steps.
 
     def __call__(self, X: Any, kind: str) -> Array:
         reach, noise = self.kinds[settings.choice("kind", kind, *self.kinds)]
+        X = self.prepare(X) if self.prepare else X
         X, names = read_table(X, expected=self.columns, sparse=True, lazy=True)
         if X.shape[1] != (n := self.uncertainty.centre.shape[0]):
             raise ValueError(
@@ -121,6 +124,11 @@ class Summary:
         ]
         fit = f"log-likelihood {self.log_likelihood:.6g}, AIC {self.aic:.6g}"
         return "\n".join([self._title, *lines, fit, *self._notes])
+
+
+def with_preparation(summary: Summary, prepare: Callable[[Any], Any]) -> Summary:
+    """The summary, whose `interval` passes X through `prepare` first."""
+    return replace(summary, _intervals=replace(summary._intervals, prepare=prepare))
 
 
 def summary_of(

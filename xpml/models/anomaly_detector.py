@@ -15,6 +15,7 @@ from xpml.data.arrays import as_array, is_float32, require_finite, require_rows
 from xpml.data.indexes import require_aligned
 from xpml.data.labels import read_anomalies
 from xpml.data.sources import rows_of
+from xpml.data.tables import is_sparse
 from xpml.data.targets import read_weights
 from xpml.files.fields import Field, Fields
 from xpml.linalg.moments import Moments, moments, precise_moments, require_square
@@ -26,7 +27,7 @@ from xpml.solvers.gaussian.left_out import LeftOut
 _ROWS_PER_FEATURE = 10  # Then a fresh row's distance is inflated by about a tenth.
 _DISTINCT_PER_FEATURE = 3  # With fewer, a fresh row's distance is inflated by half or more.
 _CHEAP_FEATURES = 1024  # Up to here a full scatter is kept in case more rows come to need it.
-_STREAMED_FEATURES = 4096  # The same for a stream, whose length is not known.
+_STREAMED_FEATURES = 4096  # The same for a stream, whose length is not known, and for sparse X.
 _CALIBRATION_ALARMS = 250  # So many in the sample fix the rate to about 6%.
 _MARGIN = 1e-4  # It keeps rows that all lie at one distance from being flagged by rounding.
 
@@ -57,6 +58,7 @@ class GaussianAnomalyDetector(Estimator):
 
     _kind = "outlier_detector"
     _anchor = "mean_"
+    _takes_sparse = True
     covariance: str
     false_alarm_rate: float
     random_state: Any
@@ -123,6 +125,11 @@ class GaussianAnomalyDetector(Estimator):
             own_threshold = None if earlier is None else self._hand_set_threshold()
             unseen = 0 if earlier is None else self._rows_from_fit()
             kind, is_large = self._kind_of_covariance(), rows.n_features > _STREAMED_FEATURES
+            if is_large and not rows.is_dense:
+                raise ValueError(
+                    f"partial_fit keeps a dense sample of rows, which is too large for "
+                    f"{rows.n_features:,} sparse features: use fit."
+                )
             is_diagonal = kind == "diagonal" or (kind == "auto" and is_large)
             if earlier is None:
                 self._is_full(rows, self._count_)
@@ -159,6 +166,8 @@ class GaussianAnomalyDetector(Estimator):
         kind, n = self._kind_of_covariance(), rows.n_features
         if kind == "full":
             require_square(rows.xp, n, "use covariance='diagonal'")
+        if kind == "auto" and not rows.is_dense and n > _STREAMED_FEATURES:
+            return False
         return kind != "diagonal" and count >= (n + 2 if kind == "full" else per_feature * n)
 
     def _keep(
@@ -289,7 +298,7 @@ class GaussianAnomalyDetector(Estimator):
     ) -> Array:
         def prepare(rows: Rows) -> Callable[[Block], Array]:
             xp, gaussian = rows.xp, move(self._gaussian_, rows.xp)
-            dtype = xp.double if gaussian.needs_float64 else rows.dtype
+            dtype = xp.double if gaussian.needs_float64 or not rows.is_dense else rows.dtype
             squares = measure(gaussian, dtype)
             most = 1e30 if is_float32(rows.X) or dtype != xp.double else 1e300
 
@@ -306,6 +315,8 @@ class GaussianAnomalyDetector(Estimator):
         gaussian, n = self._gaussian_, self.n_features_in_
         copies = 1 + gaussian.is_off_centre + 3 * gaussian.needs_float64
         at_least = 1 if gaussian.whitening is None else min(n, 512)
+        if is_sparse(X) and measure is Gaussian.distances:  # Which makes no n values for a row.
+            return self._map_rows(X, prepare, 64, n)
         return self._map_rows(X, prepare, copies * n, at_least)
 
 

@@ -5,16 +5,19 @@ from collections.abc import Callable
 from typing import Any, Self
 
 from xpml.backend import Array, Namespace, elementwise, move, namespace_of
+from xpml.backend.matrices import minus, written_out
 from xpml.backend.random import check_seed
 from xpml.base.saving import declare_features
 from xpml.base.transformer import Transformer
 from xpml.data import Block, Rows, settings
+from xpml.data.tables import is_sparse
 from xpml.files.fields import Fields
 from xpml.linalg.moments import Cutoff
 from xpml.linalg.principal_axes import Axes, axes_of, principal_axes
 from xpml.linalg.square_roots import declare_summary, extended
 
 _REAL = 64  # An axis with this many times the variance of its columns' rounding is in the data.
+_CANCELLING = 1e4  # A difference of fewer roundings has under four digits.
 _BLUR = 1e-3  # The share of an output's deviation that float32's rounding may come to.
 
 
@@ -45,6 +48,7 @@ class PCA(Transformer):
     """
 
     _anchor = "components_"
+    _takes_sparse = True
     n_components: float | None
     whiten: bool
     ddof: float
@@ -135,12 +139,12 @@ class PCA(Transformer):
             xp, (components, mean, spread) = rows.xp, self._placed(rows)
             U = xp.where(spread > 0, components.T / spread, 0.0)
             if self._is_off_centre_:
-                return lambda b: rows.checked(xp.matmul(xp.subtract_as(b.X, mean, rows.dtype), U))
+                return lambda b: rows.checked(xp.matmul(minus(xp, b.X, mean, rows.dtype), U))
             origin = xp.matmul(mean, U)  # Near the origin, centring afterwards saves a copy.
             return lambda block: rows.checked(xp.matmul(block.X, U) - origin)
 
         self._require_fitted()
-        return self._transformed(X, prepare, *self._workspace(self._is_off_centre_), out=out)
+        return self._transformed(X, prepare, *self._workspace(self._is_off_centre_, X), out=out)
 
     def inverse_transform(self, X: Any, *, out: Any = None) -> Array:
         """The points, of shape (m, n), that have the coordinates X of shape (m, n_components_)."""
@@ -165,23 +169,36 @@ class PCA(Transformer):
             xp, (components, mean, _) = rows.xp, self._placed(rows)
 
             def error(block: Block) -> Array:
-                rest = xp.subtract_as(block.X, mean, rows.dtype)
+                rest = written_out(minus(xp, block.X, mean, rows.dtype))
                 rest -= xp.matmul(xp.matmul(rest, components.T), components)
                 return rows.checked(xp.vecdot(rest, rest))
 
-            return error
+            def by_pythagoras(block: Block) -> Array:
+                X = minus(xp, block.X, mean, rows.dtype)
+                whole, Z = xp.matmul(X * X, xp.ones_like(mean)), xp.matmul(X, components.T)
+                errors = rows.checked(whole - xp.vecdot(Z, Z))
+                # Where that cancels, the rows are written out after all.
+                close = xp.nonzero(errors < _CANCELLING * xp.eps(rows.dtype) * whole)[0]
+                for start in range(0, close.shape[0], size := (1 << 19) // mean.shape[0] + 1):
+                    some = close[start : start + size]
+                    errors[some] = error(block._replace(X=xp.take(block.X, some, axis=0)))
+                return errors
+
+            return error if rows.is_dense else by_pythagoras
 
         self._require_fitted()
-        return self._map_rows(X, prepare, *self._workspace(2))
+        return self._map_rows(X, prepare, *self._workspace(2, X))
 
     def _placed(self, rows: Rows) -> list[Array]:
         fitted = self.components_, self.mean_, self._spread_
         return [rows.xp.cast(move(array, rows.xp), rows.dtype) for array in fitted]
 
-    def _workspace(self, copies: int) -> tuple[int, int]:
+    def _workspace(self, copies: int, X: Any = None) -> tuple[int, int]:
         """A row's temporary floats, with so many copies of it, and the fewest rows in a block."""
-        k = self.n_components_
-        return copies * self.n_features_in_ + 2 * k, min(4 * k, 256)
+        k, n = self.n_components_, self.n_features_in_
+        if is_sparse(X):  # A block has vectors of n values to prepare, and should outweigh them.
+            return 2 * k, n
+        return copies * n + 2 * k, min(4 * k, 256)
 
     def _output_names(self, inputs: list[str]) -> list[str]:
         return [f"pca{j}" for j in range(self.n_components_)]

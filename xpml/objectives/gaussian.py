@@ -3,8 +3,11 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from xpml.backend import Array, DType, Namespace, elementwise, namespace_of
+from xpml.backend.matrices import minus, squared_lengths, written_out
+from xpml.backend.sparse import SparseMatrix, lowered
 from xpml.files.fields import Fields
 from xpml.linalg.moments import SINGLE_CONDITION, Moments, correlations
 
@@ -19,6 +22,31 @@ def _standard_squares(xp: Namespace, X: Array, mean: Array, unscale: Array) -> A
     z *= unscale
     z *= z
     return z
+
+
+class _SparseTerms(NamedTuple):
+    """The squared standard scores of sparse rows."""
+
+    filled: Array  # (rows, the few columns that are mostly stored)
+    rows: Array  # The row of each other stored value,
+    stored: Array  # and its square.
+    zeros: Array  # Each row's sum over what is left, where no square is above 1.
+
+    def total(self) -> Array:
+        xp = namespace_of(self.zeros)
+        by_row = xp.bincount(self.rows, self.stored, self.zeros.shape[0])
+        return xp.sum(self.filled, axis=1) + by_row + self.zeros
+
+    def largest(self) -> Array:
+        """Each row's largest square, or 1."""
+        xp, ones = namespace_of(self.zeros), 0 * self.zeros + 1
+        of_filled = xp.max(xp.concat([self.filled, ones[:, None]], axis=1), axis=1)
+        return -lowered(xp, -of_filled, self.rows, -self.stored)
+
+
+def _without(xp: Namespace, d: Array, share: Array) -> Array:
+    """A squared distance, from a fit without this share of the weight at the row."""
+    return d / xp.maximum(1 - share - share * d, _LEAST_REMAINDER)
 
 
 @dataclass(frozen=True)
@@ -82,18 +110,36 @@ class Gaussian:
         xp = namespace_of(self.mean)
         if self.whitening is None:
             squares = self._squares(dtype)
-            return lambda X: xp.sum(squares(X), axis=1)
+            return lambda X: (
+                self._sparse_terms(X).total()
+                if isinstance(X, SparseMatrix)
+                else xp.sum(squares(X), axis=1)
+            )
         upper = self.whitening / self.scale[:, None]
         shift = xp.cast(xp.cast(self.mean, dtype), xp.double) * float(self.is_off_centre)
         upper, offset = xp.cast(upper, dtype), xp.cast(xp.matmul(self.mean - shift, upper), dtype)
         if not self.is_off_centre:
-            return lambda X: xp.squared_lengths(X, upper, offset)
-        return lambda X: xp.squared_lengths(xp.subtract_as(X, shift, dtype), upper, offset)
+            return lambda X: squared_lengths(xp, X, upper, offset)
+        return lambda X: squared_lengths(xp, minus(xp, X, shift, dtype), upper, offset)
 
     def _squares(self, dtype: DType) -> Callable[[Array], Array]:
         xp = namespace_of(self.mean)
         mean, unscale = xp.cast(self.mean, dtype), xp.cast(1 / self.scale, dtype)
-        return lambda X: _standard_squares(xp, X, mean, unscale)
+        return lambda X: _standard_squares(xp, written_out(X), mean, unscale)
+
+    def _sparse_terms(self, X: SparseMatrix) -> "_SparseTerms":
+        xp, at_zero = X.xp, (self.mean / self.scale) ** 2
+        is_filled = at_zero > 1  # Mostly not 0, so these are few, and their zeros are far out.
+        filled = xp.nonzero(is_filled)[0]
+        dense = xp.zeros((X.shape[0], 0))
+        if filled.shape[0]:
+            dense = (X.take_columns(filled).written_out() - self.mean[filled]) / self.scale[filled]
+        rows, columns, values = X.entries()
+        is_rest = ~is_filled[columns]
+        rows, columns, values = rows[is_rest], columns[is_rest], values[is_rest]
+        stored = ((values - self.mean[columns]) / self.scale[columns]) ** 2
+        zeros = xp.sum(at_zero[~is_filled]) - xp.bincount(rows, at_zero[columns], X.shape[0])
+        return _SparseTerms(dense * dense, rows, stored, xp.maximum(zeros, 0.0))
 
     def left_out_distances(self, dtype: DType) -> Callable[[Array, Array], tuple[Array, Array]]:
         """From fitted rows and a weight for each, to its distance from a fit without that weight.
@@ -106,10 +152,17 @@ class Gaussian:
         terms = self._squares(dtype) if self.whitening is None else self.distances(dtype)
 
         def left_out(X: Array, weight: Array) -> tuple[Array, Array]:
+            u = weight / m
+            if self.whitening is None and isinstance(X, SparseMatrix):
+                found = self._sparse_terms(X)
+                fresh = found._replace(
+                    filled=_without(xp, found.filled, u[:, None]),
+                    stored=_without(xp, found.stored, u[found.rows]),
+                    zeros=found.zeros / xp.maximum(1 - u, _LEAST_REMAINDER),
+                )
+                return fresh.total(), m / (1 + found.largest())
             d = xp.cast(xp.reshape(terms(X), (X.shape[0], -1)), xp.double)
-            u = weight[:, None] / m
-            distances = xp.sum(d / xp.maximum(1 - u - u * d, _LEAST_REMAINDER), axis=1)
-            return distances, m / (1 + xp.max(d, axis=1))
+            return xp.sum(_without(xp, d, u[:, None]), axis=1), m / (1 + xp.max(d, axis=1))
 
         return left_out
 
@@ -121,4 +174,4 @@ class Gaussian:
         xp = namespace_of(self.mean)
         left, sizes, _ = xp.linalg.svd(self.whitening)
         root = xp.cast(xp.matmul(left * sizes, left.T) / self.scale[:, None], dtype)
-        return lambda X: xp.matmul(xp.subtract_as(X, self.mean, dtype), root) ** 2
+        return lambda X: xp.matmul(minus(xp, X, self.mean, dtype), root) ** 2

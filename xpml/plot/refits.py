@@ -13,6 +13,7 @@ from xpml.data.headers import with_columns
 from xpml.data.indexes import require_aligned
 from xpml.data.labels import read_labels
 from xpml.data.native import as_frame, column_names
+from xpml.data.records import PlainFrame
 from xpml.data.targets import read_targets, read_weights
 from xpml.plot.common import on_host
 
@@ -54,16 +55,18 @@ class Examples:
         x_name, y_name, names = f"{prefix}X", f"{prefix}y", column_names(y)
         if hasattr(X, "tocsr"):
             X = X.tocsr()
-        elif as_frame(X, x_name) is None:
+        elif (frame := as_frame(X, x_name)) is None:
             X = as_array(X, x_name)
-        require_matrix(X, x_name)
+        elif isinstance(frame, PlainFrame):
+            X = frame.to_native()
+        require_matrix(sized := PlainFrame(X) if isinstance(X, dict) else X, x_name)
         if has_labels:
             labels = read_labels(y, HOST, y_name)
             y, codes = labels.classes[labels.codes], labels.codes
         else:
             y, codes = read_targets(y, HOST, None, y_name), None
-        require_rows(y, y_name, X.shape[0], x_name)
-        weight = read_weights(sample_weight, HOST, X.shape[0], x_name)
+        require_rows(y, y_name, sized.shape[0], x_name)
+        weight = read_weights(sample_weight, HOST, sized.shape[0], x_name)
         return cls(X, y, weight, codes, names if names and len(names) > 1 else None)
 
     def like(self, X: Any, y: Any, sample_weight: Any = None) -> "Examples":
@@ -107,6 +110,8 @@ def _taken(X: Any, numbers: Array) -> Any:
     if hasattr(X, "tocsr"):
         with (xp := namespace_of(X.data)).active():
             return X[move(numbers, xp)]
+    if isinstance(X, dict):
+        return {key: _taken(as_array(column, "X"), numbers) for key, column in X.items()}
     if (frame := as_frame(X, "X")) is not None:
         return frame[numbers].to_native()
     with (xp := namespace_of(X)).active():

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from xpml.backend import Array, move, namespace_of
+from xpml.backend.matrices import written_out
 from xpml.data import Rows
 from xpml.files.fields import Fields
 from xpml.objectives.gaussian import Gaussian
@@ -95,6 +96,7 @@ class Reservoir:
         keys = move(rng.random(numbers.shape[0]), xp)
         lowest = xp.argsort(keys, stable=False)[: min(size, keys.shape[0])]
         block, keys = rows.take(xp.take(numbers, lowest)), xp.take(keys, lowest)
+        block = block._replace(X=written_out(block.X))
         weights = xp.cast(block.shares(xp)[:, 0], xp.double)
         if earlier is None:
             return cls(block.X, weights, keys, rows.total_weight)

@@ -9,6 +9,7 @@ import math
 from typing import NamedTuple
 
 from xpml.backend import Array, Namespace, move
+from xpml.backend.matrices import minus
 from xpml.backend.random import generator
 from xpml.data import Block, Rows
 from xpml.objectives.gaussian import Gaussian
@@ -36,13 +37,13 @@ class LeftOut(NamedTuple):
     def of(cls, gaussian: Gaussian, rows: Rows, most: int, total_weight: float) -> "LeftOut":
         """From at most so many of the rows, which stand for `total_weight` of the fitted ones."""
         xp = rows.xp
-        rows = rows.in_float64() if gaussian.needs_float64 else rows
+        rows = rows.in_float64() if gaussian.needs_float64 or not rows.is_dense else rows
         left_out, n = gaussian.left_out_distances(rows.dtype), rows.n_features
         direction = move(generator(0).normal(size=n), xp) / gaussian.scale / n**0.5
 
         def keys_of(X: Array, direction: Array = direction) -> Array:
             """A number for each row that only its copies share."""
-            return xp.matmul(xp.subtract_as(X, gaussian.mean, xp.double), direction)
+            return xp.matmul(minus(xp, X, gaussian.mean, xp.double), direction)
 
         def one_out(block: Block) -> Array:
             weight = xp.cast(block.shares(xp)[:, 0], xp.double)

@@ -8,6 +8,7 @@ from xpml.backend import Array, Namespace, elementwise
 from xpml.data import Block
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
 from xpml.optimize.coordinates import Coordinates, centred_and_scaled
+from xpml.solvers.linear import by_category
 from xpml.solvers.linear.heavy_columns import Heavy, heavy_columns, usual_square
 from xpml.solvers.linear.sampling import Form, Sampler
 
@@ -55,7 +56,8 @@ class Hessians:
         xp, k = self.xp, theta.shape[1]
         theta = xp.cast(theta, self.rows.dtype)
         if form is Form.DIAGONAL:
-            return self._diagonal(theta)
+            is_coded = by_category.applies_to(self.rows)
+            return self._by_category(theta) if is_coded else self._diagonal(theta)
         outputs = list(range(k if form is Form.EACH else 1))
         if len(outputs) == len(self._latest) == len(is_open):
             outputs = [output for output in outputs if is_open[output]]
@@ -160,6 +162,22 @@ class Hessians:
             is_flat = xp.linalg.diagonal(triangle) ** 2 < _FLAT * damping
             n_flat = int(xp.count_nonzero(is_flat & (unscale > 0)))
         return _Inverse(root * (unscale * self.rows.total_weight**0.5), inflation, n_flat)
+
+    def _by_category(self, theta: Array) -> Coordinates:
+        xp, rows, l2, intercept = self.xp, self.rows, self._l2, self.objective.intercept
+        blocks = by_category.Blocks.of(
+            rows, lambda block: self.sampler.curvature(logits(xp, theta, block.X), block), intercept
+        )
+        d, self.sampler.dtype = blocks.numbers.shape[1], xp.double
+        self._note(blocks.squares(xp) + l2)
+        self.is_rough = xp.astype(xp.arange(rows.n_features) >= d, xp.double)
+        roots = blocks.numbers
+        if d:
+            inverses = [self._invert(one + l2 * xp.eye(d)) for one in blocks.numbers]
+            roots = xp.stack([one.root for one in inverses])
+            # Float32 gradients cannot resolve the differences between such columns.
+            self.is_singular = rows.uses_float32 and max(one.inflation for one in inverses) > 1e5
+        return blocks.coordinates(roots, l2, rows.total_weight, intercept, 100 * self._damping)
 
     def _diagonal(self, theta: Array) -> Coordinates:
         """Each column is centred on its curvature-weighted mean, which frees it from θ₀."""

@@ -1,0 +1,1 @@
+"""From a raw table, with text, dates and gaps, to numbers and level codes."""
