@@ -89,7 +89,9 @@ def measured(model: Any, X: Any, y: Any, has_classes: bool) -> tuple[float, floa
             loss = metrics.log_loss(truth, model.predict_proba(X_test), labels=model.classes_)
             found.append((metrics.accuracy_score(truth, guess), loss))
         else:
-            found.append((metrics.r2_score(truth, guess), metrics.root_mean_squared_error(truth, guess)))
+            found.append(
+                (metrics.r2_score(truth, guess), metrics.root_mean_squared_error(truth, guess))
+            )
     score, loss = np.mean(found, axis=0).tolist()
     return score, loss
 

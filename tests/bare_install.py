@@ -37,6 +37,11 @@ for kind in MODELS.values():
     if kind._kind in ("classifier", "regressor"):
         assert loaded.score(features, targets) > 0.95, model
 
+customers = [{"plan": plan, "age": 20 + i % 50} for i, plan in enumerate(["basic", "plus"] * 50)]
+churn = xpml.Pipeline([xpml.TableEncoder(), xpml.LogisticRegression(l2="auto")])
+churn.fit(customers, ["leaves", "stays"] * 50).save("churn.npz")
+assert xpml.load("churn.npz").predict({"plan": "plus", "age": None}).tolist() == ["stays"]
+
 assert_asks_for("plot", lambda: xpml.plot.loss_curve([3, 2, 1]))
 assert_asks_for("stats", lambda: xpml.LinearRegression().fit(X, y).summary(X, y))
 assert_asks_for("cuda12", lambda: xpml.set_backend("cupy"))

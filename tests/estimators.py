@@ -13,7 +13,11 @@ from xpml.backend import is_array
 from xpml.base.saving import MODELS
 
 #: The models whose input is a matrix of numbers. A new one gets the shared tests by being here.
-TABLE_MODELS = [kind for kind in MODELS.values() if "X" in signature(kind.fit).parameters]
+TABLE_MODELS = [
+    kind
+    for kind in MODELS.values()
+    if "X" in signature(kind.fit).parameters and not kind._takes_raw
+]
 FEW_EPOCHS = {"max_iter": 2, "tol": 0, "random_state": 0}
 
 

@@ -36,6 +36,12 @@ AS_IF = {
         "xpml.speed.WORKING_SET_PARAMETERS": 8,
         "xpml.speed.WORKING_SET_SPARE": 1,
     },
+    "long": {
+        "xpml.speed.SEARCH_IN_TURN_ROWS": 0,
+        "xpml.speed.SCIPY_CODES": 0,
+        "xpml.speed.SPARSE_PRODUCT_COST": 0,
+        "xpml.speed.THREADED_COLUMN_ROWS": 0,
+    },
     "worth iterating": {
         "xpml.speed.LANCZOS_PASSES": 0,
         "xpml.speed.LANCZOS_SIDE": 30,

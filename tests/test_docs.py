@@ -65,6 +65,7 @@ def test_the_digits_example(capsys):
     ("name", "last_line"),
     [
         ("anomalies", r"strangest row: \d+%"),
+        ("churn", "customer leaves"),
         ("compression", r"accuracy 9\d"),
         ("descent", "too large for this data"),
         ("network", r"held-out accuracy: 9[4-9]"),

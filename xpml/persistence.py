@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Sequence
 from contextlib import nullcontext
+from textwrap import shorten
 from typing import Any
 
 from xpml.base.estimator import Estimator
@@ -27,12 +28,12 @@ def save(models: Estimator | Pipeline | Sequence[Estimator], path: Any) -> None:
     if isinstance(models, Estimator | Pipeline):
         models.save(path)
         return
-    steps = models if isinstance(models, list | tuple) and models else [models]
+    steps: list[Any] = list(models) if isinstance(models, list | tuple) and models else [models]
     if foreign := [step for step in steps if not isinstance(step, Estimator)]:
         raise TypeError(
-            "save takes one of xpml's own models, a list of them or an xpml.Pipeline, and then a "
-            f"path; not {foreign[0]!r:.80}. A model file holds no code: build the pipeline from "
-            "xpml's TableEncoder and estimators, as xpml.Pipeline(list(pipeline)) does if it is."
+            f"A model file holds only xpml's own models, not {shorten(repr(foreign[0]), 80)}: "
+            "one of them, a non-empty list, or an xpml.Pipeline, whose TableEncoder takes text. "
+            "For scikit-learn's pipeline of such models, pass xpml.Pipeline(list(pipeline))."
         )
     write_models(path, [step._contents() for step in steps], group=True)
 

@@ -43,6 +43,7 @@ SPARSE_PRODUCT_COST = 400  # Dense multiplications, for one of two stored values
 # "raw table"
 THREADED_COLUMN_ROWS = 20_000  # Longer columns are read on threads.
 FEW_ROWS = 32  # So few are encoded cell by cell.
+SEARCH_IN_TURN_ROWS = 50_000  # On more rows of level codes, a search fits candidates one by one.
 SCIPY_CODES = 1 << 14  # With more level codes in a block, SciPy's products repay their set-up.
 DENSE_LEVEL_VALUES = 1 << 18  # Rows times levels, up to which a pipeline writes dummy columns out.
 # "Dask"

@@ -62,7 +62,9 @@ def _categorical(X: Any) -> Any:
 
 def _glum(X: Any, y: Any) -> Iterator[Run]:
     estimator = partial(load("glum.GeneralizedLinearRegressor"), family="binomial", l1_ratio=0)
-    yield from tightening(lambda tol: estimator(alpha=1 / len(X), gradient_tol=tol).fit(_categorical(X), y))
+    yield from tightening(
+        lambda tol: estimator(alpha=1 / len(X), gradient_tol=tol).fit(_categorical(X), y)
+    )
 
 
 def _ours() -> Any:

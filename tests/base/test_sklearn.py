@@ -23,6 +23,7 @@ from tests.estimators import TABLE_MODELS
 
 BRIEF = {"max_iter": 60, "tol": 0, "random_state": 0}
 ESTIMATORS = [kind(**BRIEF) if hasattr(kind, "thetas_") else kind() for kind in TABLE_MODELS]
+ESTIMATORS.append(xpml.TableEncoder())
 TRANSFORMERS = [model for model in ESTIMATORS if hasattr(model, "transform")]
 
 

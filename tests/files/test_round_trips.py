@@ -76,7 +76,9 @@ def test_a_file_names_no_attribute_or_internal_class():
 
 
 def test_every_model_is_exported():
-    assert set(MODELS) == {name for name in xpml.__all__ if hasattr(getattr(xpml, name), "fit")}
+    assert {*MODELS, "Pipeline"} == {
+        name for name in xpml.__all__ if hasattr(getattr(xpml, name), "fit")
+    }
 
 
 @pytest.mark.parametrize(

@@ -10,12 +10,10 @@ from tests.rig import tables
 from tests.rig.cases import SOURCES, WEIGHTS
 from tests.rig.oracles import EXTENDED
 
-DENSE = [source for source in SOURCES if source != "sparse"]
-
 
 def density(draw):
     """The estimates and scores are the textbook's, whatever the units, row order and source."""
-    case = draw.case(DENSE, least_rows=4, most_values=30_000, most_columns=200)
+    case = draw.case(SOURCES, least_rows=4, most_values=30_000, most_columns=200)
     model = case.fit(xpml.GaussianAnomalyDetector(draw.pick("auto", "auto", "diagonal")))
     X, shares = case.X[case.weights > 0], case.weights[case.weights > 0] / case.weights.sum()
     offsets = X.astype(EXTENDED) - X[0]
@@ -54,7 +52,7 @@ def _assert_same_flags_otherwise(case, model):
     order, units = rng.permutation(m), 2.0 ** rng.integers(-10, 11, n)
     order = np.roll(order, -np.argmax(case.weights[order] > 0))  # A first batch needs some weight.
     weight = None if case.weight is None else case.weight[order]
-    twin = replace(case, X=case.X[order] * units, weight=weight, source=case.draw.pick(*DENSE))
+    twin = replace(case, X=case.X[order] * units, weight=weight, source=case.draw.pick(*SOURCES))
     other = twin.fit(xpml.GaussianAnomalyDetector(model.covariance))
     rows = case.xp.rounded(np.r_[case.X, 2 * case.X - case.X[order]])
     ours = case.answer(model.decision_function, rows)
@@ -67,7 +65,7 @@ def false_alarms(draw):
     """About `false_alarm_rate` of fresh rows are flagged, however rows are weighed or repeated."""
     rng, m = draw.rng, round(tables.log_uniform(draw.rng, 150, 1000))
     X, kinds = tables.made_up(rng, m + 1000, round(tables.log_uniform(rng, 1, 60)))
-    case = draw.case(DENSE, most_values=10)
+    case = draw.case(SOURCES, most_values=10)
     X, copies = case.xp.rounded(rng.permutation(X)), draw.pick(1, 1, 5)
     # Unevenly weighted copies of dummy rows cannot be told from a table of their frequencies.
     uneven = ["counts", "uniform"] if copies == 1 else []

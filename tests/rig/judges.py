@@ -4,13 +4,14 @@ import warnings
 
 import dask
 
-from tests.rig import detector, linear_models, networks, penalties, transformers
+from tests.rig import coded, detector, linear_models, networks, penalties, transformers
 
 #: Each judge, and its share of a run.
 JUDGES = {
     "linear": (linear_models.linear, 6),
     "logistic": (linear_models.logistic, 6),
     "many-categories": (linear_models.many_categories, 1),
+    "coded": (coded.on_codes, 2),
     "penalised": (penalties.one_fit, 3),
     "search": (penalties.search, 1),
     "pca": (transformers.pca, 4),

@@ -24,7 +24,7 @@ def _freedom(case, ddof):
 
 def pca(draw):
     """The components are orthonormal, and each is an eigenvector on its own scale."""
-    case = draw.case(DENSE)
+    case = draw.case(SOURCES)
     most = min(np.count_nonzero(case.weights), case.X.shape[1])
     count = draw.pick(int(most), int(min(most, 1 + draw.rng.integers(8))), 0.99)
     with draw.perhaps_as_if("large", "worth iterating"):

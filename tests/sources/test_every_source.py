@@ -13,7 +13,7 @@ from tests.sources.conftest import collected
 
 def refusal(source, model):
     """What the error says if this model cannot be fitted on this source."""
-    if "sparse" in source.name and not hasattr(model, "solver"):
+    if "sparse" in source.name and isinstance(model, xpml.StandardScaler | xpml.PolynomialFeatures):
         return "X is sparse, but only"
     is_in_batches = hasattr(model, "dropout") or getattr(model, "solver", "") == "sgd"
     return "cannot run on a Dask array" if "dask" in source.name and is_in_batches else None

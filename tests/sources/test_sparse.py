@@ -2,6 +2,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import scipy.sparse
 import scipy.sparse as sp
 from hypothesis import given
 from hypothesis import strategies as st
@@ -155,3 +156,16 @@ def test_start_and_end_times_make_a_plateau_that_is_not_the_end(estimator, l2):
         model = estimator(l2).fit(X, y)
     assert model.method_ in ("conjugate gradients", "L-BFGS, diagonal Hessian")
     assert model.loss_curve_[-1] == pytest.approx(best, rel=1e-6)
+
+
+@pytest.mark.parametrize("shape", [(300, 12), (20, 60)], ids=["tall", "wide"])
+def test_pca_centres_exactly_and_measures_tiny_errors(shape):
+    rng = np.random.default_rng(0)
+    X = (rng.normal(size=(shape[0], 3)) * (rng.random((shape[0], 3)) < 0.3)) @ np.eye(3, shape[1])
+    X[:, -1], X[0, 5] = 1.7e9 + rng.normal(size=len(X)), 1e-5
+    model = xpml.PCA(4).fit(scipy.sparse.csr_array(X))
+    centred = (X - X[0]) - (X - X[0]).mean(axis=0)
+    _, sizes, V = np.linalg.svd(centred, full_matrices=False)
+    assert_near(model.explained_variance_, sizes[:4] ** 2 / (len(X) - 1), 1e-7)
+    errors = model.reconstruction_error(scipy.sparse.csr_array(X))
+    assert_near(errors, np.sum((centred @ V[4:].T) ** 2, axis=1), 1e-2)

@@ -15,7 +15,8 @@ def is_plain_table(data: Any) -> bool:
 
 
 def _is_mapping(data: Any) -> bool:
-    return type(data) is dict or isinstance(data, Mapping)
+    # One of SciPy's sparse formats is a dict.
+    return type(data) is dict or (isinstance(data, Mapping) and not hasattr(data, "nnz"))
 
 
 def is_column(value: Any) -> bool:

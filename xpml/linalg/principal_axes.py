@@ -7,6 +7,7 @@ from xpml import speed
 from xpml.backend import Array, Namespace, elementwise, move, namespace_of
 from xpml.backend.random import generator
 from xpml.data import Rows
+from xpml.data.sparse_rows import SparseRows
 from xpml.exceptions import ConvergenceWarning, warn
 from xpml.linalg import eigen_check
 from xpml.linalg.eigen_check import DIRECT, ITERATIVE, LAST_RESORT, are_eigenpairs
@@ -48,6 +49,10 @@ def principal_axes(
     if is_too_broad:
         rows.require_local(f"PCA of {n:,} features, unless for a few strong components,")
     require_square(rows.xp, side, "ask for a small whole number of components")
+    if n > m and isinstance(
+        rows, SparseRows
+    ):  # Written out, these rows are smaller than their scatter.
+        rows = rows.written_out()
     if n > m and rows.is_wide:
         return _in_row_space(rows, wanted), summarise(rows) if is_worth_keeping(rows) else None
     first = moments(rows)

@@ -127,7 +127,8 @@ class Gaussian:
         mean, unscale = xp.cast(self.mean, dtype), xp.cast(1 / self.scale, dtype)
         return lambda X: _standard_squares(xp, written_out(X), mean, unscale)
 
-    def _sparse_terms(self, X: SparseMatrix) -> "_SparseTerms":
+    def _sparse_terms(self, X: SparseMatrix, share: Array = 0.0) -> "_SparseTerms":
+        """The zeros' terms are those of a fit without this share of the weight."""
         xp, at_zero = X.xp, (self.mean / self.scale) ** 2
         is_filled = at_zero > 1  # Mostly not 0, so these are few, and their zeros are far out.
         filled = xp.nonzero(is_filled)[0]
@@ -138,6 +139,7 @@ class Gaussian:
         is_rest = ~is_filled[columns]
         rows, columns, values = rows[is_rest], columns[is_rest], values[is_rest]
         stored = ((values - self.mean[columns]) / self.scale[columns]) ** 2
+        at_zero = _without(xp, at_zero, share)
         zeros = xp.sum(at_zero[~is_filled]) - xp.bincount(rows, at_zero[columns], X.shape[0])
         return _SparseTerms(dense * dense, rows, stored, xp.maximum(zeros, 0.0))
 
@@ -154,11 +156,10 @@ class Gaussian:
         def left_out(X: Array, weight: Array) -> tuple[Array, Array]:
             u = weight / m
             if self.whitening is None and isinstance(X, SparseMatrix):
-                found = self._sparse_terms(X)
+                found = self._sparse_terms(X, xp.mean(u))
                 fresh = found._replace(
                     filled=_without(xp, found.filled, u[:, None]),
                     stored=_without(xp, found.stored, u[found.rows]),
-                    zeros=found.zeros / xp.maximum(1 - u, _LEAST_REMAINDER),
                 )
                 return fresh.total(), m / (1 + found.largest())
             d = xp.cast(xp.reshape(terms(X), (X.shape[0], -1)), xp.double)

@@ -68,7 +68,9 @@ class Category:
         values = {key: value for key in by_key if (value := _as_number(key)) is not None}
         counts = Counter(values.values())
         codes |= {value: by_key[key] for key, value in values.items() if counts[value] == 1}
-        return {**codes, **by_key, **{name: by_key[level_key(name)] for name in self.levels}}
+        codes.update(by_key.items())
+        codes.update((name, by_key[level_key(name)]) for name in self.levels)
+        return codes
 
     def code(self, cell: Any) -> int:
         """The number of a cell's feature among this column's, or `NO_FEATURE`."""

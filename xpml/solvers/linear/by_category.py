@@ -56,16 +56,15 @@ class Blocks(NamedTuple):
         """`roots` whiten the numbers. A share of the curvature under `floor` is rounding."""
         xp, d, of_level = self.example.xp, self.example.n_numbers, self.example.categories
         squares = self.squares(xp)[:, d:] + l2
-        unscale = xp.where(squares > 1e-305, 1 / xp.sqrt(squares), 0.0)
+        unscale = 1 / xp.sqrt(squares)
         v = self.levels * unscale / xp.sqrt(self.total) * float(intercept)
         members = xp.indicators(of_level[:, None], self.example.codes.shape[1], xp.double)
 
         def within_categories(values: Array) -> Array:
             return members.times(members.transposed_times(values.T)).T
 
-        # (I − vvᵀ)^(−1/2) = I + boost · vvᵀ. A sum that nothing curves is left alone.
-        rest = 1 - within_categories(v * v)
-        root = xp.sqrt(xp.where(rest > floor, rest, floor if l2 else 1.0))
+        # (I − vvᵀ)^(−1/2) = I + boost · vvᵀ.
+        root = xp.sqrt(xp.maximum(1 - within_categories(v * v), floor))
         boost, unscale = 1 / (root * (1 + root)), unscale * weight**0.5
 
         def boosted(levels: Array) -> Array:
@@ -86,8 +85,12 @@ class Blocks(NamedTuple):
         return Coordinates(pull, push)
 
 
-def _block_sums(xp: Namespace, curvature: Callable[[Block], Array], block: Block) -> tuple[Array, ...]:
+def _block_sums(
+    xp: Namespace, curvature: Callable[[Block], Array], block: Block
+) -> tuple[Array, ...]:
     c, stored = xp.cast(curvature(block), xp.double), replace(block.X, offset=None)
     stored = xp.cast(stored, xp.double)
-    second = [xp.matmul(stored.values.T, stored.values * c[:, j : j + 1]) for j in range(c.shape[1])]
+    second = [
+        xp.matmul(stored.values.T, stored.values * c[:, j : j + 1]) for j in range(c.shape[1])
+    ]
     return xp.sum(c, axis=0)[:, None], xp.matmul(stored.T, c).T, xp.stack(second)

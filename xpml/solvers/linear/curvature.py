@@ -154,7 +154,7 @@ class Curvature(Geometry):
         """How many steps must gain under `tol` to stop, and for how many one Hessian serves."""
         ripe = self._monitor.n_iter // 4  # Late in a long fit, a rough Hessian hardly changes.
         if form is Form.DIAGONAL:
-            return 10, max(10, ripe)
+            return 4 if self._hessians.is_by_category else 10, max(10, ripe)
         if self.objective.loss.is_quadratic:
             return 0, math.inf
         is_exact, cost = form is self._forms()[0], self._prices[form]

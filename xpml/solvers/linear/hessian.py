@@ -9,7 +9,7 @@ from xpml.data import Block
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
 from xpml.optimize.coordinates import Coordinates, centred_and_scaled
 from xpml.solvers.linear import by_category
-from xpml.solvers.linear.heavy_columns import Heavy, heavy_columns, usual_square
+from xpml.solvers.linear.heavy_columns import HEAVY, Heavy, heavy_columns, usual_square
 from xpml.solvers.linear.sampling import Form, Sampler
 
 _TINY = 1e-305  # Just above where float64 underflows.
@@ -48,6 +48,8 @@ class Hessians:
         self.is_rough: Array | float = 1.0
         self._heavy: Heavy | None = None
         self._has_looked_for_heavy = False
+        #: Without a penalty, the plateaus between categories need the care of `_diagonal`.
+        self.is_by_category = self._l2 > 0 and by_category.applies_to(rows)
 
     def whitening(
         self, theta: Array, form: Form, is_open: list[bool], careful: bool
@@ -56,8 +58,7 @@ class Hessians:
         xp, k = self.xp, theta.shape[1]
         theta = xp.cast(theta, self.rows.dtype)
         if form is Form.DIAGONAL:
-            is_coded = by_category.applies_to(self.rows)
-            return self._by_category(theta) if is_coded else self._diagonal(theta)
+            return self._by_category(theta) if self.is_by_category else self._diagonal(theta)
         outputs = list(range(k if form is Form.EACH else 1))
         if len(outputs) == len(self._latest) == len(is_open):
             outputs = [output for output in outputs if is_open[output]]
@@ -170,7 +171,8 @@ class Hessians:
         )
         d, self.sampler.dtype = blocks.numbers.shape[1], xp.double
         self._note(blocks.squares(xp) + l2)
-        self.is_rough = xp.astype(xp.arange(rows.n_features) >= d, xp.double)
+        is_heavy = self.squares > HEAVY * usual_square(xp, self.squares)
+        self.is_rough = xp.astype(~is_heavy | (xp.arange(rows.n_features) >= d), xp.double)
         roots = blocks.numbers
         if d:
             inverses = [self._invert(one + l2 * xp.eye(d)) for one in blocks.numbers]

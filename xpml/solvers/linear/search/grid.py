@@ -11,17 +11,17 @@ _EXTENSIONS = 4  # A best penalty that is still at an end after so many is as go
 class Axis:
     """The falling values of one penalty. An automatic axis grows where its end is the best."""
 
-    def __init__(self, values: Sequence[float], ratio: float = 0.0) -> None:
-        self.values, self._ratio, self._extensions = list(values), ratio, 0
+    def __init__(self, values: Sequence[float], ratio: float = 0.0, extensions: int = 0) -> None:
+        self.values, self._ratio, self._extensions_left = list(values), ratio, extensions
 
     @classmethod
-    def between(cls, high: float, low: float, count: int) -> "Axis":
+    def between(cls, high: float, low: float, count: int, extensions: int = _EXTENSIONS) -> "Axis":
         ratio = (high / low) ** (1 / (count - 1))
-        return cls([high / ratio**i for i in range(count)], ratio)
+        return cls([high / ratio**i for i in range(count)], ratio, extensions)
 
     def extend(self, best: float, upwards: bool) -> bool:
         """Add about a decade at the end that `best` is, and say whether there was one."""
-        if not self._ratio or self._extensions == _EXTENSIONS:
+        if not self._extensions_left:
             return False
         count = max(round(math.log(10) / math.log(self._ratio)), 2)
         steps = [self._ratio**i for i in range(1, count + 1)]
@@ -31,7 +31,7 @@ class Axis:
             self.values[:0] = [best * step for step in reversed(steps)]
         else:
             return False
-        self._extensions += 1
+        self._extensions_left -= 1
         return True
 
 
@@ -45,6 +45,13 @@ def l1_axis(folded: Folded, count: int) -> Axis:
     sizes = xp.sqrt(folded.squares[0, :]) / folded.scale[0, :]
     depth *= float(xp.min(xp.where(sizes > 0, sizes / xp.max(sizes), 1.0)))
     return Axis.between(high * (high / (high * depth)) ** (1 / count), high * depth, count)
+
+
+def short_l2_axis(folded: Folded) -> Axis:
+    """Where candidates are dear: a few about the λ for slopes that explain as much as is left."""
+    xp, rows = folded.xp, folded.objective.rows
+    total = float(xp.sum(folded.squares[0, :] / folded.scale[0, :] ** 2)) or rows.n_rows
+    return Axis.between(3 * total / rows.n_rows, 0.3 * total / rows.n_rows, 3, extensions=8)
 
 
 def l2_axis(folded: Folded, count: int) -> Axis:

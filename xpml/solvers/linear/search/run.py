@@ -18,10 +18,12 @@ from xpml.linalg.wide_matrix import WideMatrix
 from xpml.objectives.centring import centred, uncentred
 from xpml.objectives.linear_model import LinearObjective
 from xpml.objectives.penalties import Penalty
+from xpml.solvers.linear import by_category
 from xpml.solvers.linear.search.by_passes import along_path, in_one_batch
 from xpml.solvers.linear.search.folded import Folded
 from xpml.solvers.linear.search.from_moments import lasso_from_moments, ridge_from_moments
-from xpml.solvers.linear.search.grid import Axis, l1_axis, l2_axis
+from xpml.solvers.linear.search.grid import Axis, l1_axis, l2_axis, short_l2_axis
+from xpml.solvers.linear.search.one_by_one import in_turn
 from xpml.solvers.linear.task import Rotation
 
 #: From the candidates' l1 and l2 to x for each fold and candidate.
@@ -89,6 +91,9 @@ def search(
     rows, xp, loss = objective.rows, objective.rows.xp, objective.loss
     m, n, k = rows.n_rows, rows.n_features, rows.n_outputs
     is_full = n <= min(speed.SEARCH_GRAM_FEATURES, max(m, speed.WORKING_SET_SPARE))
+    is_long = by_category.applies_to(rows) and m >= speed.SEARCH_IN_TURN_ROWS and l1 == [0]
+    is_in_turn = is_long and not (is_full and loss.is_quadratic)
+    is_full = is_full and not is_in_turn
     folded = Folded(objective, read_folds(cv, rows, loss.has_classes), standardize, is_full)
     if loss.has_classes and xp.any(
         (folded.shares_of_classes <= 0) | (folded.shares_of_classes >= 1)
@@ -105,12 +110,13 @@ def search(
         Axis(l1) if l1 else l1_axis(folded, count if l2 and others == 1 else max(count // 4, 10))
     )
     for_l2 = Axis(l2) if l2 else l2_axis(folded, count if l1 and others == 1 else 7)
+    for_l2 = short_l2_axis(folded) if is_in_turn and standardize and not l2 else for_l2
     if len(for_l1.values) * len(for_l2.values) > _MOST_CANDIDATES:
         raise ValueError(f"l1 and l2 make over {_MOST_CANDIDATES:,} candidates: list fewer.")
 
     tried: dict[tuple[float, float], _Tried] = {}
     least = math.inf
-    methods = _ridge_method(folded), _lasso_method(folded)
+    methods = in_turn() if is_in_turn else _ridge_method(folded), _lasso_method(folded)
     with _bar(verbose) as bar:
         while True:
             grid = [(a, b) for b in for_l2.values for a in for_l1.values]
@@ -140,7 +146,7 @@ def search(
     penalty = Penalty(best[1], best[0], folded.scale[:1, :].T if standardize else None)
     # Where L2 is too weak to tell, only a fit from no slopes is sure to find the shortest θ'.
     largest = float(xp.max(folded.squares / folded.scale**2))
-    is_unique = penalty.l1 or (is_full and penalty.l2 > 1e-10 * largest)
+    is_unique = penalty.l1 or ((is_full or is_in_turn) and penalty.l2 > 1e-10 * largest)
     return Found(penalty, theta if is_unique else None, path, folded.moments())
 
 
