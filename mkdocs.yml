@@ -26,6 +26,7 @@ plugins:
             show_source: false
 nav:
   - index.md
+  - raw-tables.md
   - Coming from elsewhere: [from-scikit-learn.md, from-octave.md]
   - Models:
       - linear-regression.md
