@@ -59,7 +59,7 @@ def load(path: Any) -> Any:
             contents, group = read_models(file)
             models = [loaded(model) for model in contents]
             if isinstance(group, dict):
-                (pipeline := Pipeline(models, **group))._require_steps()
+                (pipeline := Pipeline(models, **group))._require_whole()
                 return pipeline
         except MemoryError:
             raise

@@ -1,6 +1,7 @@
 """The jobs: a module for fitting each model, and others for everything else."""
 
 from bench.jobs import (
+    clicks,
     descent,
     functions,
     gaussian,
@@ -26,6 +27,7 @@ ALL = [
     *pca.JOBS,
     *gaussian.JOBS,
     *recommender.JOBS,
+    *clicks.JOBS,
     *methods.JOBS,
     *functions.JOBS,
     *large.JOBS,

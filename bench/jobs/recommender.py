@@ -76,7 +76,8 @@ def _surprise(pairs: Any, stars: Any) -> Iterator[Run]:
 
 
 def _ours(pairs: Any, stars: Any, **settings: Any) -> Callable[[Any], Any]:
-    return xpml.CollaborativeFilter(_FACTORS, random_state=0, **settings).fit(pairs, stars).predict
+    model = xpml.CollaborativeFilter(_FACTORS, rank_by="rating", random_state=0, **settings)
+    return model.fit(pairs, stars).predict
 
 
 def _fit(millions: float, with_peers: bool, setting: Setting) -> Race:
@@ -107,7 +108,7 @@ def _movielens(setting: Setting) -> Race | str:
 def _serve(method: str, kind: type, setting: Setting) -> Race:
     pairs, stars, _, _ = ratings(1, setting)
     pairs = pairs.astype(kind)
-    model = xpml.CollaborativeFilter(_FACTORS, max_iter=2, tol=0).fit(pairs, stars)
+    model = xpml.CollaborativeFilter(_FACTORS, rank_by="rating", max_iter=2, tol=0).fit(pairs, stars)
     newcomer = np.column_stack([np.full(20, -1).astype(kind), np.unique(pairs[:100, 1])[:20]])
     ours = {
         "predict 1M pairs": partial(model.predict, pairs),

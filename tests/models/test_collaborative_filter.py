@@ -90,7 +90,7 @@ def test_every_solver_minimises_the_public_objective(xp, monkeypatch, solver, pi
 @centres
 def test_a_user_is_the_ridge_regression_on_the_items(xp, center):
     model = fit(xp(PAIRS), xp(RATINGS), l2=2.0, center=center)
-    model.fold_in([[99, 0], [99, 3], [99, 4], [99, 777]], [5, 1, 0, 4])
+    model.fold_in([[99, 0], [99, 3], [99, 4]], [5, 1, 0])
     A = np.c_[host(model.item_factors_)[[0, 3, 4]], np.full(3, center == "biases")]
     target = [5, 1, 0] - host(model.item_biases_)[[0, 3, 4]] - model.mean_
     want = np.linalg.solve(A.T @ A + 2 * np.eye(4), A.T @ target)
@@ -170,7 +170,7 @@ def test_recommend_is_a_full_sort(xp64, monkeypatch, n, exclude, subset):
         lambda xp, count, *_: [slice(0, 2), slice(2, count)],
     )
     pairs, ratings = datasets.ratings(6, 1003, 0.5)
-    model = fit(xp64(pairs), xp64(ratings), max_iter=2, tol=0)
+    model = fit(xp64(pairs), xp64(ratings), max_iter=2, tol=0, rank_by="rating")
     ids, scores = host(model.items_), all_scores(model)
     allowed = [*range(1002, 0, -3), 9, 10**6] if subset else None
     want = []
@@ -196,7 +196,7 @@ def test_fewer_items_than_asked_for(xp):
 
 
 def test_similar_items(xp):
-    model = fit(xp(PAIRS), xp(RATINGS), l2=1.0)
+    model = fit(xp(PAIRS), xp(RATINGS), l2=1.0, rank_by="rating")
     unit = host(model.item_factors_) / np.linalg.norm(host(model.item_factors_), axis=1)[:, None]
     found, order = model.similar_items([7, 2], 3), np.argsort(-unit @ unit[2])[1:4]
     assert (found.users.tolist(), found.items[3:].tolist()) == ([7] * 3 + [2] * 3, order.tolist())
@@ -360,9 +360,9 @@ def test_a_pair_repeated_in_a_sparse_matrix_keeps_its_last_rating():
     ].tolist() == [4]
 
 
-def test_fold_in_leaves_copies_and_the_range_alone():
+def test_fold_in_leaves_copies_alone():
     model = fit(PAIRS, np.clip(RATINGS, 2, 4), l2=0.1)
-    twin = copy.copy(model).fold_in([[99, 777]], [100])
+    twin = copy.copy(model).fold_in([[99, 777]], [3])
     assert (len(model.users_), len(twin.users_)) == (40, 41)
     assert_close(twin.predict(PAIRS), model.predict(PAIRS))
 

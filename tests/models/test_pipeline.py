@@ -23,6 +23,7 @@ from tests import datasets
 from tests.backends import assert_close, assert_near
 from tests.routes import as_if
 from xpml import Pipeline, TableEncoder
+from xpml.files.header import write_models
 
 BRIEF = {
     "hidden_layer_sizes": 4,
@@ -166,6 +167,27 @@ def test_chains_of_transformers_and_streams():
     )
 
 
+def test_steps_that_no_longer_fit_together_are_refused():
+    model = Pipeline([TableEncoder(), xpml.LinearRegression()]).fit({"c": ["a", "b"]}, [0, 10])
+    with pytest.raises(AttributeError, match="belongs to a step"):
+        model.l2 = 5
+    model[0].fit({"c": ["b", "z"]})
+    for call in lambda: model.predict({"c": "b"}), lambda: model.save(io.BytesIO()):
+        with pytest.raises(ValueError, match="fitted on other features"):
+            call()
+    contents, shared = [step._contents() for step in model], {"backend": None, "dtype": None}
+    write_models(stream := io.BytesIO(), contents, shared)
+    with pytest.raises(ValueError, match=r"cannot be loaded.*other features"):
+        xpml.load(stream)
+
+
+def test_numbered_columns_keep_their_labels():
+    model = Pipeline([TableEncoder(), xpml.StandardScaler()]).fit(
+        pd.DataFrame([[1, "a"], [2, "b"]])
+    )
+    assert model.get_feature_names_out().tolist() == ["0", "1_a", "1_b"]
+
+
 def test_a_failed_fit_leaves_every_step_as_it_was():
     X, _, churn = customers()
     model = churn_model().fit(X, churn)
@@ -181,6 +203,7 @@ def test_a_failed_fit_leaves_every_step_as_it_was():
         ([], "non-empty"),
         ([("pca", xpml.PCA())], "without names"),
         ([xpml.LinearRegression(), xpml.PCA()], "put it last"),
+        ([xpml.PCA(), TableEncoder()], "put it first"),
         ([xpml.PCA()] * 2, "twice"),
     ],
 )

@@ -213,6 +213,8 @@ def test_summer_time_is_no_daily_cycle():
         ["4 Mar 2021"], ["March 4, 2021"], ["2021/03/04"], ["2021-03-04", "04-03-2021"],
         ["0 days 00:05:00"], ["9:30 PM"], ["1.5", "2.5", "unknown", "4"], ["1", "2", "inf"],
         ["2021-03-04", "2021-03-05", "soon"], ["2021-03-04 10:00", "2021-03-04 10:00Z"],
+        ["$5k"], ["Wed Jan 01 07:00:00 2020"], ["2021-03-04", "2021-03-05", "00000000"],
+        [*(f"{n} km" for n in range(15)), "far"], [*map(str, list(range(20)) * 50), *"abcd"],
         [f"{n} kg" for n in range(30)], [*map(str, range(30)), "-"], [1.0, float("inf")],
     ],
     ids=lambda cells: str(cells[-1]),
@@ -220,7 +222,7 @@ def test_summer_time_is_no_daily_cycle():
 def test_what_could_be_misread_is_an_error_that_names_the_column(cells):
     with pytest.raises(ValueError, match="Column 'x' of X: "):
         encoded(cells)
-    assert encoded(cells, categorical=["x"])
+    assert len(encoded(cells, categorical=["x"], min_count=1)) == len(set(cells))
 
 
 @pytest.mark.parametrize(
@@ -249,6 +251,8 @@ def test_codes_and_grades_are_categories(cells):
         ("age", START, ValueError),
         ("seen", 1.6e12, ValueError),
         ("seen", "03/04/2021", ValueError),
+        ("seen", "10:30", ValueError),
+        ("city", True, ValueError),
         ("city", ["Oslo"], TypeError),
         ("price", {"net": 3}, TypeError),
     ],
@@ -363,3 +367,52 @@ def test_files_pickles_and_a_failed_fit():
     for copy in (encoder, xpml.load(stream), pickle.loads(pickle.dumps(encoder))):
         assert_close(copy.transform(frame), want)
         assert copy.kinds_["member"] == "category"
+
+
+@pytest.mark.parametrize(
+    "column",
+    [
+        pd.Categorical([1, 2, 10]),
+        pl.Series(["1", "2", "10"], dtype=pl.Enum(["2", "1", "10"])),
+        pa.array([1, 2, 10]).dictionary_encode(),
+    ],
+    ids=["pandas", "polars", "arrow"],
+)
+def test_a_categorical_type_is_a_category_whatever_it_holds(column):
+    assert encoded(column) == {"x_1": [1, 0, 0], "x_2": [0, 1, 0], "x_10": [0, 0, 1]}
+
+
+def test_other_spellings_of_numbers_and_times():
+    assert encoded(["1.5", "07"]) == {"x": [1.5, 7]}
+    assert encoded([7, "7.0", "8"], categorical="x") == {"x_7": [1, 1, 0], "x_8": [0, 0, 1]}
+    assert encoded(pd.period_range("2021-01", periods=3, freq="M")) == {"x_days": [0, 31, 59]}
+    assert encoded(["06:00", dt.time(18)]) == {"x_days": [0.25, 0.75]}
+    assert encoded(["20210101T060000Z"], ["2021-01-02T02:00+02:00"]) == {"x_days": [1]}
+    found = encoded(
+        ["2021-01-01T00:00:00", "9999-12-31"], [START, dt.datetime.max], categorical="x"
+    )
+    assert list(found.values()) == [[1, 0], [0, 0]]
+
+
+def test_a_rare_level_is_not_taken_for_a_common_one():
+    for common, rare in (None, "None"), ("1.1", "1.10"):
+        assert encoded([common] * 3 + [rare], categorical="x", min_count=2)["x_other"] == [
+            0,
+            0,
+            0,
+            1,
+        ]
+
+
+def test_rows_without_weight_are_still_transformed():
+    Z = xpml.TableEncoder().fit_transform({"a": ["1", "2", "100"]}, sample_weight=[1, 1, 0])
+    assert Z.tolist() == [[1], [2], [100]]
+
+
+def test_named_tuples_and_record_arrays_go_by_name_and_slips_are_refused():
+    frame = pd.DataFrame({"age": [1, 2], "size": [10, 20]})
+    encoder, turned = xpml.TableEncoder().fit(frame), frame[["size", "age"]]
+    for X in list(turned.itertuples()), turned.to_records():
+        assert_close(encoder.transform(X), frame)
+    with pytest.raises(ValueError, match="'agee', but lacks 'age'"):
+        encoder.transform([{"age": 1, "size": 1}, {"agee": 2, "size": 1}])

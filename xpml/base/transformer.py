@@ -47,7 +47,7 @@ class Transformer(Estimator):
         """The names of the output's columns. Unnamed inputs are x0, x1 and so on."""
         self._require_fitted()
         known = getattr(self, "feature_names_in_", None)
-        usual = [f"x{j}" for j in range(self.n_features_in_)] if known is None else known
+        usual = self._input_names() if known is None else known
         inputs = list(usual if input_features is None else input_features)
         if known is not None and inputs != list(known):
             raise ValueError("input_features is not equal to feature_names_in_: leave it out.")
@@ -57,6 +57,9 @@ class Transformer(Estimator):
                 f"of the fit, not {len(inputs)}."
             )
         return names_array(self._output_names(inputs))
+
+    def _input_names(self) -> list[str]:
+        return [f"x{j}" for j in range(self.n_features_in_)]
 
     def set_output(self, *, transform: str | None = None) -> Self:
         """Have `transform` give a "pandas" or "polars" frame, or by "default" an array."""

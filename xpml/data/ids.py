@@ -102,10 +102,11 @@ class Vocabulary:
 
     def all(self) -> Array:
         """Every id, as a NumPy array."""
-        known = move(self.ids, HOST)
-        if not self.added:
-            return known
-        return _exact_array(items(known) + self.added)
+        return self._joined if self.added else move(self.ids, HOST)
+
+    @cached_property
+    def _joined(self) -> Array:
+        return _exact_array(items(move(self.ids, HOST)) + self.added)
 
     def lookup(self, keys: list[Any], role: str) -> list[int]:
         """The position of each id, or −1 if it is unknown."""
@@ -134,6 +135,8 @@ class Vocabulary:
         self._index.update(zip(keys, range(len(self), len(self) + len(keys)), strict=True))
         self._untidy.update(_by_plain_text(keys))
         self.added += keys
+        if keys:
+            vars(self).pop("_joined", None)
 
 
 def _by_plain_text(keys: Collection[Any]) -> dict[str, str]:

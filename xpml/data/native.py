@@ -53,12 +53,9 @@ def column_names(data: Any) -> list[Any] | None:
 
 def as_frame(data: Any, name: str, wanted: Container[str] = ()) -> Any:
     """`data` as a narwhals frame or a `PlainFrame`, or `None`. A stored index stays if `wanted`."""
-    if is_plain_table(data):
-        return PlainFrame.of(data, name)
-    if isinstance(data, np.ndarray | list | tuple) or is_array(data):
+    is_plain = is_plain_table(data)
+    if not is_plain and (isinstance(data, np.ndarray | list | tuple) or is_array(data)):
         return None
-    import narwhals as nw
-
     texts = [str(column) for column in _all_names(data) or ()]
     if len(set(texts)) < len(texts):
         [(twin, count)] = Counter(texts).most_common(1)
@@ -66,6 +63,10 @@ def as_frame(data: Any, name: str, wanted: Container[str] = ()) -> Any:
             f"{name} has {count} columns called {twin!r:.80}, and columns are matched by name: "
             "rename them, or drop the copies."
         )
+    if is_plain:
+        return PlainFrame.of(data, name)
+    import narwhals as nw
+
     if _is_arrow_frame(data):
         data = sys.modules["pyarrow"].table(data)  # narwhals does not know batches.
     frame = nw.from_native(data, pass_through=True)

@@ -152,6 +152,11 @@ class Fields:
         """A field that may be missing."""
         return self[names[0], names[-1]] if self.has((names[0], names[-1])) else _Absent()
 
+    def taken(self, *names: str) -> Any:
+        """The value of a field that has been declared already, or `None` if it is missing."""
+        field = self._taken.get(self._ends((names[0], names[-1]))[1])
+        return field and field.value
+
     def nullable(self, *names: str) -> Any:
         """A field that may be `None`."""
         return _Absent() if (field := self[names[0], names[-1]]).value is None else field

@@ -11,7 +11,7 @@ _RENAMED = {
     "_summary_": "moments",
 }
 _RESUMING = {
-    *("moments", "scatter_root", "count", "stream", "penalty"),
+    *("moments", "scatter_root", "count", "stream", "penalty", "added", "weight_unit"),
     *("distances", "distances_of_fit", "reservoir", "tuning"),
 }
 
@@ -29,6 +29,9 @@ def from_format_1(entry: dict[str, Any]) -> dict[str, Any]:
         params = params | {"l1": 0.0, "cv": 5, "standardize": "auto"}
         l2 = params["l2"] if type(params["l2"]) in (int, float) and params["l2"] > 0 else 0.0
         state |= {"l1": 0.0, "l2": l2}
+    if kind == "CollaborativeFilter":
+        params = params | {"rank_by": "rating", "confidence": "auto"}
+        state |= {"interest": None, "added": None, "weight_unit": 1.0}
     if kind == "StandardScaler":
         state["count"] = state["n_samples_seen"]
     return entry | {
@@ -44,6 +47,8 @@ def _with_plain_records(node: Any, params: dict[str, Any]) -> Any:
             fields = {name: _with_plain_records(inner, params) for name, inner in fields.items()}
             if kind == "Stream":
                 fields |= {"keeps_function": fields.pop("is_settled"), "n_rows": 0, "strays": 0}
+            if kind == "Ratings":
+                fields["weights"] = None
             if kind == "Distances":  # Any rate will do in place of one that no fit would take.
                 rate = params["false_alarm_rate"]
                 fields["rate"] = rate if type(rate) is float and 0 < rate < 1 else 0.5

@@ -49,10 +49,8 @@ def principal_axes(
     if is_too_broad:
         rows.require_local(f"PCA of {n:,} features, unless for a few strong components,")
     require_square(rows.xp, side, "ask for a small whole number of components")
-    if n > m and isinstance(
-        rows, SparseRows
-    ):  # Written out, these rows are smaller than their scatter.
-        rows = rows.written_out()
+    if n > m and isinstance(rows, SparseRows):
+        rows = rows.written_out()  # Which is smaller than their scatter.
     if n > m and rows.is_wide:
         return _in_row_space(rows, wanted), summarise(rows) if is_worth_keeping(rows) else None
     first = moments(rows)

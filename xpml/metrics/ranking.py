@@ -7,7 +7,7 @@ from xpml.data import settings
 from xpml.data.ids import Vocabulary, read_ids, read_pairs, require_distinct_ids
 from xpml.data.indexes import require_aligned
 from xpml.data.native import column_names
-from xpml.data.ratings import Ratings, stable_order
+from xpml.data.ratings import Entries, Ratings, stable_order
 from xpml.data.targets import read_targets
 from xpml.metrics.arguments import on_device
 
@@ -75,7 +75,7 @@ def _hits(xp: Namespace, relevant: Any, recommended: Any, k: int, gains: Any) ->
     gains = xp.reshape(xp.cast(gains, xp.double), (m,))
     if xp.min(gains) < 0:
         raise ValueError("gains must be 0 or more: shift the ratings, or clip them at 0.")
-    truth = Ratings.of(xp, users.codes, items.codes, gains, n_users, n_items)
+    truth = Ratings.of(xp, Entries(users.codes, items.codes, gains), n_users, n_items)
 
     if hasattr(recommended, "scores") and isinstance(recommended, tuple):
         given = tuple(read_ids(ids, xp, "recommended") for ids in recommended[:2])

@@ -13,11 +13,19 @@ from xpml.base.estimator import AllOrNothing, Estimator
 from xpml.base.parameters import Parameters
 from xpml.base.routing import Routing
 from xpml.base.transformer import Transformer
+from xpml.data.arrays import Table
 from xpml.data.frames import frame_like
 from xpml.data.indexes import require_aligned
 from xpml.files.header import write_models
 from xpml.metrics.summary import Summary, with_preparation
 
+#: The methods of a last step that take X.
+_FITTING = {"partial_fit", "fit_predict", "fit_transform"}
+_ANSWERING = {
+    *("predict", "predict_proba", "predict_log_proba", "decision_function", "score", "summary"),
+    *("transform", "inverse_transform", "reconstruction_error", "tune_threshold", "explain"),
+    *("is_anomaly", "anomaly_score", "score_samples", "mahalanobis"),
+}
 _OF_FIRST_STEP = "n_features_in_", "feature_names_in_"
 
 
@@ -66,7 +74,7 @@ class Pipeline(Parameters, Routing):
                 step.set_params(**shared)
             for step, follower in pairwise(self.steps):
                 if resume and step.__sklearn_is_fitted__():
-                    X = step._transform_for(follower, X)
+                    X = _handed_on(step, follower, X)
                 else:
                     X = step._fit_for(follower, X, others.get("sample_weight"))
             yield X
@@ -80,18 +88,26 @@ class Pipeline(Parameters, Routing):
             if not isinstance(step, Estimator):
                 raise TypeError(
                     f"Step {i} is {step!r:.80}, but a Pipeline takes xpml's own estimators, "
-                    "without names. scikit-learn's make_pipeline takes any."
+                    "without names, and no other Pipeline. scikit-learn's make_pipeline takes any."
                 )
             if i < len(self.steps) - 1 and not isinstance(step, Transformer):
                 raise TypeError(f"Step {i} is {step!r:.80}, which has no transform: put it last.")
+            if i and step._takes_raw:
+                raise TypeError(f"Step {i} is {step!r:.80}, which reads the table: put it first.")
         if len(set(map(id, self.steps))) < len(self.steps):
             raise ValueError("One estimator is in steps twice: make another for its second place.")
+
+    def _require_whole(self) -> None:
+        """Raise unless the steps are fitted, each on the output of the one before."""
+        self._require_steps()
+        for step, follower in pairwise(self.steps):
+            _require_linked(step.get_feature_names_out().tolist(), follower)
 
     # The last step's methods and results
 
     def _prepared(self, X: Any) -> Any:
         for step, follower in pairwise(self.steps):
-            X = step._transform_for(follower, X)
+            X = _handed_on(step, follower, X)
         return X
 
     def __getattr__(self, name: str) -> Any:
@@ -100,7 +116,7 @@ class Pipeline(Parameters, Routing):
         found = getattr(steps[0 if name in _OF_FIRST_STEP else -1], name)
         if name[-1] == "_":
             return found
-        if not _takes_rows(getattr(found, "__func__", None)):
+        if name not in _ANSWERING and name not in _FITTING:
             raise AttributeError(f"A Pipeline has no {name!r}: use pipeline[-1].{name}.")
         if name == "inverse_transform":
             return partial(_undone, [step.inverse_transform for step in reversed(steps)])
@@ -117,7 +133,7 @@ class Pipeline(Parameters, Routing):
             others = inspect.signature(method).bind(X, *args, **kwargs).arguments
             others = {key: others[key] for key in ("y", "sample_weight", "groups") if key in others}
             require_aligned(X=X, **others)  # The last step no longer sees X's index.
-        if "fit" in name:
+        if name in _FITTING:
             with self._fitting(X, name == "partial_fit", **others) as rows:
                 result = method(rows, *args, **kwargs)
         else:
@@ -134,20 +150,26 @@ class Pipeline(Parameters, Routing):
         """A result such as `threshold_` is set on the last step, where it takes effect."""
         if name[-1] == "_" and name[0] != "_":
             setattr(self.steps[-1], name, value)
+        elif name not in self._defaults and any(
+            name in step._defaults for step in self.steps if isinstance(step, Estimator)
+        ):
+            raise AttributeError(f"{name} belongs to a step: set it there, as on pipeline[-1].")
         else:
             super().__setattr__(name, value)
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
         """The names of the last transformer's output."""
-        for step in self.steps:
-            if isinstance(step, Transformer):
-                input_features = step.get_feature_names_out(input_features)
+        for step in self._transformers():
+            input_features = step.get_feature_names_out(input_features)
         return input_features
+
+    def _transformers(self) -> list[Transformer]:
+        return [step for step in self.steps if isinstance(step, Transformer)]
 
     def set_output(self, *, transform: str | None = None) -> Self:
         """Have `transform` give a "pandas" or "polars" frame, or by "default" an array."""
-        if isinstance(self.steps[-1], Transformer):
-            self.steps[-1].set_output(transform=transform)
+        for step in self._transformers()[-1:]:
+            step.set_output(transform=transform)
         return self
 
     # Steps and parameters
@@ -158,6 +180,8 @@ class Pipeline(Parameters, Routing):
     def __getitem__(self, index: int | slice | str) -> Any:
         if isinstance(index, slice):
             return Pipeline(self.steps[index], backend=self.backend, dtype=self.dtype)
+        if isinstance(index, str) and index not in self.named_steps:
+            raise KeyError(f"There is no step {index!r}, but only {', '.join(self.named_steps)}.")
         return self.named_steps[index] if isinstance(index, str) else self.steps[index]
 
     @property
@@ -173,6 +197,8 @@ class Pipeline(Parameters, Routing):
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The constructor's arguments by name; if `deep`, also the steps and theirs."""
         params = super().get_params()
+        if deep:
+            self._require_steps()
         for name, step in self.named_steps.items() if deep else ():
             inner = {f"{name}__{key}": value for key, value in step.get_params().items()}
             params |= {name: step, **inner}
@@ -215,7 +241,7 @@ class Pipeline(Parameters, Routing):
 
     def save(self, path: Any) -> None:
         """Write all the fitted steps to one `.npz` file, which `xpml.load` opens as a pipeline."""
-        self._require_steps()
+        self._require_whole()
         shared = {"backend": self.backend, "dtype": self.dtype}
         write_models(path, [step._contents() for step in self.steps], shared)
 
@@ -223,9 +249,24 @@ class Pipeline(Parameters, Routing):
         return iter(self.steps)
 
 
-def _takes_rows(function: Any) -> bool:
-    code = getattr(function, "__code__", None)
-    return code is not None and code.co_varnames[1:2] == ("X",)
+def _handed_on(step: Transformer, follower: Estimator, X: Any) -> Any:
+    if isinstance(Z := step._transform_for(follower, X), Table):
+        _require_linked(Z.names, follower)
+    return Z
+
+
+def _require_linked(names: Any, follower: Estimator) -> None:
+    """Raise unless a step's output has the features that the next step was fitted on."""
+    known = vars(follower).get("_columns_")
+    if known is names or not follower.__sklearn_is_fitted__():
+        return
+    if len(names) != follower.n_features_in_ or known not in (None, names):
+        raise ValueError(
+            f"{follower!r:.80} was fitted on other features than the step before it gives, as "
+            "happens when two pipelines share a step: fit the whole pipeline again"
+        )
+    if known:
+        follower._columns_ = names  # So that the next comparison takes no time.
 
 
 def _undone(inverses: list[Callable[[Any], Any]], X: Any) -> Any:

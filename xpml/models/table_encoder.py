@@ -82,7 +82,9 @@ class TableEncoder(Transformer):
 
     @classmethod
     def _declare(cls, fitted: Fields, resuming: Fields) -> None:
-        fitted["layout", "_layout_"].record(Layout, declare_features(fitted))
+        n, field = declare_features(fitted), fitted["layout", "_layout_"]
+        names, known = field.record(Layout, n).names, fitted.taken("columns", "_columns_")
+        field.require(known in (None, names), "of the columns of the fit")
         fitted["is_large", "_is_large_"].flag()
 
     @property
@@ -122,7 +124,9 @@ class TableEncoder(Transformer):
             settings.flag("drop_first", self.drop_first),
         )
         # A bad setting fails the fit, not a later transform.
-        self._asks_for_sparse(), self._dtype_for(X), fitting_namespace(self.backend, HOST, 0)
+        self._asks_for_sparse()
+        self._dtype_for(X)
+        fitting_namespace(self.backend, HOST, 0)
         n_rows = len(columns[0])
         with HOST.active():
             weight = read_weights(sample_weight, HOST, n_rows)
@@ -207,6 +211,9 @@ class TableEncoder(Transformer):
             is_sparse = n_levels > _FEW_LEVELS and Z.shape[0] * n_levels > speed.DENSE_LEVEL_VALUES
         is_coded = is_sparse and follower._takes_sparse and _home_of(X) is HOST
         return Table(Z if is_coded else _written_out(Z, X), self._layout_.features)
+
+    def _input_names(self) -> list[str]:
+        return self._layout_.names
 
     def _output_names(self, inputs: list[str]) -> list[str]:
         return self._layout_.feature_names(inputs)

@@ -127,8 +127,8 @@ class Gaussian:
         mean, unscale = xp.cast(self.mean, dtype), xp.cast(1 / self.scale, dtype)
         return lambda X: _standard_squares(xp, written_out(X), mean, unscale)
 
-    def _sparse_terms(self, X: SparseMatrix, share: Array = 0.0) -> "_SparseTerms":
-        """The zeros' terms are those of a fit without this share of the weight."""
+    def _sparse_terms(self, X: SparseMatrix, share: Array = None) -> _SparseTerms:
+        """With a `share` of the weight for each row, the zeros' terms are of a fit without that."""
         xp, at_zero = X.xp, (self.mean / self.scale) ** 2
         is_filled = at_zero > 1  # Mostly not 0, so these are few, and their zeros are far out.
         filled = xp.nonzero(is_filled)[0]
@@ -139,9 +139,18 @@ class Gaussian:
         is_rest = ~is_filled[columns]
         rows, columns, values = rows[is_rest], columns[is_rest], values[is_rest]
         stored = ((values - self.mean[columns]) / self.scale[columns]) ** 2
-        at_zero = _without(xp, at_zero, share)
-        zeros = xp.sum(at_zero[~is_filled]) - xp.bincount(rows, at_zero[columns], X.shape[0])
-        return _SparseTerms(dense * dense, rows, stored, xp.maximum(zeros, 0.0))
+
+        def over_zeros(terms: Array) -> Array:
+            total = xp.sum(terms[~is_filled]) - xp.bincount(rows, terms[columns], X.shape[0])
+            return xp.maximum(total, 0.0)
+
+        if share is None:
+            return _SparseTerms(dense * dense, rows, stored, over_zeros(at_zero))
+        # Such small terms are all but linear in the share, so two sums serve for every row.
+        least, most = xp.min(share), xp.max(share)
+        low, high = (over_zeros(_without(xp, at_zero, end)) for end in (least, most))
+        zeros = low + (high - low) * (share - least) / (most - least + 1e-300)
+        return _SparseTerms(dense * dense, rows, stored, zeros)
 
     def left_out_distances(self, dtype: DType) -> Callable[[Array, Array], tuple[Array, Array]]:
         """From fitted rows and a weight for each, to its distance from a fit without that weight.
@@ -156,7 +165,7 @@ class Gaussian:
         def left_out(X: Array, weight: Array) -> tuple[Array, Array]:
             u = weight / m
             if self.whitening is None and isinstance(X, SparseMatrix):
-                found = self._sparse_terms(X, xp.mean(u))
+                found = self._sparse_terms(X, u)
                 fresh = found._replace(
                     filled=_without(xp, found.filled, u[:, None]),
                     stored=_without(xp, found.stored, u[found.rows]),

@@ -1,9 +1,12 @@
 """Columns of categories: which levels get a feature, and which level a cell belongs to."""
 
+import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
+
+import numpy as np
 
 from xpml.backend import Array
 from xpml.data.encoding.text import PLACEHOLDERS, Form, level_key, read_cell, spelled
@@ -23,6 +26,7 @@ class Category:
     levels: list[str]
     n_rare: int
     drops_first: bool
+    kept_apart: list[str]  # The keys of rare levels that could be taken for a common one.
 
     @staticmethod
     def declare(fields: Fields, n: int) -> None:
@@ -31,6 +35,7 @@ class Category:
         field.require(len(set(map(level_key, levels))) == len(levels), "distinct levels")
         fields["n_rare"].whole(0 if levels else 1)
         fields["drops_first"].flag()
+        fields["kept_apart"].each(Field.text)
 
     @classmethod
     def of(
@@ -47,7 +52,11 @@ class Category:
             by_key[key := level_key(name)] += count
             names.setdefault(key, name)
         common = sorted((key for key in by_key if by_key[key] >= min_count), key=_rank)
-        return cls(position, [names[key] for key in common], len(names) - len(common), drops_first)
+        levels = [names.pop(key) for key in common]
+        found = cls(position, levels, len(names), drops_first, [])
+        return replace(
+            found, kept_apart=sorted(key for key in names if found._common(key) is not None)
+        )
 
     @cached_property
     def labels(self) -> list[str]:
@@ -56,42 +65,48 @@ class Category:
         return labels[self.drops_first :]
 
     @cached_property
-    def _codes(self) -> dict[str | float, int]:
+    def _codes(self) -> dict[Any, int]:
         """By key; by the usual spelling; and by what a level becomes in another reader's hands."""
         by_key = {level_key(name): i - self.drops_first for i, name in enumerate(self.levels)}
-        codes: dict[str | float, int] = {}
+        codes: dict[Any, int] = {}
         # pandas reads "None" and "NA" as missing, and Polars as text.
         absent = ["", *sorted(PLACEHOLDERS)]
         if known := [key for key in absent if key in by_key]:
             codes |= dict.fromkeys(absent if known[0] == "" else [""], by_key[known[0]])
-        # A reader may also take "007" for 7, or write 7 as "7.0".
-        values = {key: value for key in by_key if (value := _as_number(key)) is not None}
+        # A reader may also take "007" for 7, and parse a date or a truth.
+        values = {key: value for key in by_key if (value := _as_quantity(key))}
         counts = Counter(values.values())
         codes |= {value: by_key[key] for key, value in values.items() if counts[value] == 1}
-        codes.update(by_key.items())
+        codes.update(dict.fromkeys(self.kept_apart, len(self.labels) - 1) | by_key)
         codes.update((name, by_key[level_key(name)]) for name in self.levels)
         return codes
 
     def code(self, cell: Any) -> int:
         """The number of a cell's feature among this column's, or `NO_FEATURE`."""
-        codes = self._codes
-        if type(cell) is str and cell in codes:
-            return codes[cell]
-        if (key := level_key(spelled(cell))) in codes:
-            return codes[key]
-        if (value := _as_number(key)) is not None and value in codes:
-            return codes[value]
+        if type(cell) is str and cell in self._codes:
+            return self._codes[cell]
+        if (code := self._common(level_key(spelled(cell)))) is not None:
+            return code
+        if (
+            isinstance(cell, bool | np.bool_)
+            and self.levels
+            and not any(map(_as_quantity, self.levels))
+        ):
+            raise ValueError(f"the fit had text such as {self.levels[:2]} here, but this is {cell}")
         return len(self.labels) - 1 if self.n_rare else NO_FEATURE
 
+    def _common(self, key: str) -> int | None:
+        return self._codes.get(key if key in self._codes else _as_quantity(key))
 
-def _as_number(key: str) -> float | None:
-    if not key or key[0] not in "0123456789+-.tf":  # Those of numbers, "true" and "false".
+
+def _as_quantity(key: str) -> tuple[bool, float] | None:
+    """Whether a level is a time, and its number; if it has one."""
+    if not key or key[0] not in "0123456789+-.tfTF":  # Those of numbers, "true" and "false".
         return None
     form, value = read_cell(key)
-    return value if form in (Form.NUMBER, Form.CODE) and abs(value) < 2**53 else None
+    return (form not in (Form.NUMBER, Form.CODE), value) if abs(value) < 2**53 else None
 
 
-def _rank(key: str) -> tuple[bool, bool, float, str]:
-    """Numbers by size, then words, and the missing level last."""
-    value = _as_number(key)
-    return not key, value is None, value or 0.0, key
+def _rank(key: str) -> tuple[bool, tuple[bool, float], str]:
+    """Numbers by size, then times, then words, and the missing level last."""
+    return not key, _as_quantity(key) or (True, math.inf), key

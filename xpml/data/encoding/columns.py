@@ -1,7 +1,8 @@
 """A raw table's columns, from any library, in the few shapes that the encoder works on."""
 
+import difflib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from xpml.data.arrays import Names, as_array, require_matrix
 from xpml.data.encoding.text import MICROSECONDS_A_DAY, Form
 from xpml.data.headers import column_positions
 from xpml.data.native import as_frame, native_columns
-from xpml.data.records import PlainFrame
+from xpml.data.records import PlainFrame, is_plain_table, plain_names
 
 _PLAIN_NUMBERS = {float, int, bool}
 
@@ -39,6 +40,14 @@ class RawTable:
     """X, in whatever form it came. A matrix has no `names`."""
 
     def __init__(self, X: Any, expected: Names = None) -> None:
+        if isinstance(X, list | tuple) and X and hasattr(X[0], "_asdict"):
+            X = [row._asdict() for row in X]
+        elif isinstance(X, np.ndarray) and X.dtype.names:
+            X = {name: X[name] for name in X.dtype.names}
+        elif isinstance(X, list | tuple) and not X:
+            raise ValueError("X has no rows, but needs at least 1.")
+        if expected and isinstance(X, list | tuple) and is_plain_table(X):
+            _refuse_misspelt_keys(X, expected)
         self._frame, self.names = as_frame(X, "X", expected or ()), None
         if self._frame is not None:
             self.names = self._frame.columns
@@ -75,11 +84,26 @@ class RawTable:
         is_numbered = given == [str(j) for j in range(self.width)]
         if given == expected or (is_numbered and not set(wanted) <= set(given)):
             return None
-        order = column_positions(given, wanted, "X") or range(self.width)
-        place_of = dict(zip(used, order, strict=False))
-        return (
-            [place_of.get(j, 0) for j in range(len(expected))] if self.width >= len(used) else None
-        )
+        order = column_positions(given, wanted, "X") or range(len(wanted))
+        place_of = dict(zip(used, order, strict=True))
+        return [place_of.get(j, 0) for j in range(len(expected))]  # Any will do for a dropped one.
+
+
+def _refuse_misspelt_keys(records: Any, expected: Sequence[str]) -> None:
+    """A key that only some records have is a gap in the others, which could hide a slip."""
+    keys = plain_names(records)
+    known = [key for key in keys if key in expected]
+    for key in (key for key in keys if isinstance(key, str) and key not in expected):
+        for meant in difflib.get_close_matches(key, known, cutoff=0.8):
+            if any(key in record and meant not in record for record in records):
+                raise ValueError(f"A record of X has the key {key!r:.80}, but lacks {meant!r:.80}.")
+
+
+def is_categorical(column: Any) -> bool:
+    """Whether a column's own type says that it holds categories."""
+    kind = column.dtype if hasattr(column, "dtype") else getattr(column, "type", None)
+    name = type(getattr(kind, "pyarrow_dtype", kind)).__name__
+    return name.startswith(("Categorical", "Enum", "Dictionary"))
 
 
 @contextmanager

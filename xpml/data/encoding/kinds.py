@@ -10,8 +10,9 @@ from xpml.data.encoding.columns import Distinct, Quantities
 from xpml.data.encoding.text import Form, read_cell, unit_of
 
 _ABSENT = Form.MISSING, Form.PLACEHOLDER
-_QUANTITIES = Form.NUMBER, Form.DURATION, Form.DATE, Form.ZONED_DATE
-_FEW_WORDS = 3  # So many different words among numbers are strays, as are a tenth of the cells.
+_QUANTITIES = Form.NUMBER, Form.DURATION, Form.DATE, Form.ZONED_DATE, Form.TIME
+# Words among numbers are strays if they are so few, or such a share of the cells or of the rows.
+_FEW_WORDS, _STRAY_CELLS, _STRAY_ROWS = 3, 0.15, 0.05
 _FEW_NUMBERS = 12  # So many whole numbers beside a word are grades, such as "1", "2" and "3+".
 _AS_TEXT = "or name the column in categorical or drop"
 _REMEDIES = {
@@ -22,16 +23,24 @@ _REMEDIES = {
 }
 
 
-def as_quantities(column: Distinct, is_counted: Array) -> Quantities | None:
-    """The column as numbers, durations or dates; `None` for text. Only counted cells decide."""
+def as_quantities(column: Distinct, rows: Array) -> Quantities | None:
+    """The column as numbers, durations or dates; or `None` for text.
+
+    `rows` counts those of each cell. A cell without any has no say, and no value.
+    """
     by_form: dict[Form, list[Any]] = defaultdict(list)
-    values, most_words = np.full(len(column.cells), np.nan), max(_FEW_WORDS, is_counted.sum() // 10)
-    for place in np.flatnonzero(is_counted).tolist():
+    values, places = np.full(len(column.cells), np.nan), np.flatnonzero(rows).tolist()
+    most_words, rows_left = max(_FEW_WORDS, _STRAY_CELLS * len(places)), _STRAY_ROWS * rows.sum()
+    for place in places:
         form, values[place] = read_cell(cell := column.cells[place])
         by_form[form].append(cell)
-        if form is Form.WORD and len(by_form[form]) > most_words:
-            _refuse_units([column.cells[place] for place in np.flatnonzero(is_counted)])
-            return None
+        if form is Form.WORD:
+            rows_left -= rows[place]
+            if len(by_form[form]) > most_words and rows_left < 0:
+                _refuse_units([column.cells[place] for place in places])
+                return None
+    if Form.CODE in by_form and not all(map(_is_whole, by_form.get(Form.NUMBER, ()))):
+        by_form[Form.NUMBER] += by_form.pop(Form.CODE)  # Codes have no decimals beside them.
     has_placeholder = Form.PLACEHOLDER in by_form
     for form in _ABSENT:
         by_form.pop(form, None)
@@ -45,7 +54,7 @@ def as_quantities(column: Distinct, is_counted: Array) -> Quantities | None:
 
 def _refuse_near_misses(by_form: dict[Form, list[Any]]) -> None:
     """Raise if the cells are quantities but for their spelling, or but for a few."""
-    if Form.CODE in by_form and Form.AMOUNT not in by_form:
+    if Form.CODE in by_form and by_form.keys() <= {Form.CODE, Form.NUMBER, Form.WORD}:
         return
     words = by_form.pop(Form.WORD, [])
     others = [cell for cells in by_form.values() for cell in cells]
@@ -75,14 +84,15 @@ def _is_whole(cell: Any) -> bool:
 
 def _refuse_units(cells: list[Any]) -> None:
     """Raise for many numbers that are followed by the same few units."""
-    units = set()
+    units, strays, example = set(), 0, None
     for cell in cells:
         if (unit := unit_of(cell)) is not None:
             units.add(unit)
             example = cell
-        if len(units) > _FEW_WORDS or (unit is None and read_cell(cell)[0] is Form.WORD):
+        strays += unit is None and read_cell(cell)[0] is Form.WORD
+        if max(len(units), strays) > _FEW_WORDS:
             return
-    if len(cells) > 2 * _FEW_NUMBERS:
+    if example and len(cells) - strays > _FEW_NUMBERS:
         raise ValueError(
             f"{example!r:.80} looks like an amount with a unit: convert it to a number, {_AS_TEXT}"
         )

@@ -7,7 +7,7 @@ import numpy as np
 
 from xpml.backend import Array
 from xpml.data.encoding.categories import Category
-from xpml.data.encoding.columns import blamed_on, distinct, quantities, totals
+from xpml.data.encoding.columns import blamed_on, distinct, is_categorical, quantities, totals
 from xpml.data.encoding.kinds import as_quantities
 from xpml.data.encoding.layout import Layout, Parsed, by_column
 from xpml.data.encoding.quantities import Quantity
@@ -36,7 +36,8 @@ def positions(setting: str, given: Any, names: list[str], is_named: bool) -> set
         found |= {str(j): j for j in range(len(names))}
     if unknown := [column for column in wanted if str(column) not in found]:
         raise ValueError(
-            f"{setting} names the column {unknown[0]!r:.80}, but X has only {names!s:.300}."
+            f"{setting} names the column {unknown[0]!r:.80}, but X has only {names!s:.300}. "
+            "Positions are for a table without names."
         )
     return {found[str(column)] for column in wanted}
 
@@ -59,19 +60,22 @@ def learnt(
         """What column j becomes, or why it is dropped."""
         if j in choices.drop:
             return "named in drop", None
-        is_free = j not in choices.categorical
+        is_free = j not in choices.categorical and not is_categorical(columns[j])
         if (found := quantities(columns[j]) if is_free else None) is None:
             cells = distinct(columns[j])
             rows = totals(cells, None if weight is None else np.sign(weight))
-            found = as_quantities(cells, rows > 0) if is_free else None
+            found = as_quantities(cells, rows) if is_free else None
         if found is not None:
             if j == 0 and names[0] in HEADERLESS and _are_row_numbers(found.values):
                 return "row numbers", None
-            return Quantity.of(j, found, weight) or "empty", Parsed(found.values)
+            # The text of rows without weight has not been read.
+            read = Parsed(found.values) if weight is None else columns[j]
+            return Quantity.of(j, found, weight) or "empty", read
         if is_free and _is_id(cells.cells, rows):
             return "nearly all distinct", None
         counts = rows if repeats is None else totals(cells, repeats)
-        return Category.of(j, cells.cells, counts, min_count, choices.drop_first), cells
+        category = Category.of(j, cells.cells, counts, min_count, choices.drop_first)
+        return category if category.levels or not is_free else "every level is rare", cells
 
     def blamed(j: int) -> tuple[Quantity | Category | str, Any]:
         with blamed_on(names[j]):

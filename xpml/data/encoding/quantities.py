@@ -18,6 +18,7 @@ _UNITS = {
     "seconds": ((Form.DURATION, Form.NUMBER), "a duration"),
     "days": ((Form.DATE,), "a date without a time zone"),
     "UTC days": ((Form.ZONED_DATE,), "a time with a zone"),
+    "parts of days": ((Form.TIME,), "a time of day"),
 }
 #: Each cycle's length in days, and its harmonics. Three tell all the days of a week apart.
 _CYCLES = {"year": (365.2425, 2), "week": (7.0, 3), "day": (1.0, 2)}
@@ -47,11 +48,11 @@ class Quantity:
     @staticmethod
     def declare(fields: Fields, n: int) -> None:
         fields["position"].whole(0, n - 1)
-        fields["unit"].text(*_UNITS)
+        is_date = fields["unit"].text(*_UNITS).endswith("days")
         for name in ("origin", "median"):
             (field := fields[name]).require(math.isfinite(field.number()), "finite")
         fields["has_gaps"].flag()
-        fields["waves"].each(lambda wave: Field.text(wave, *WAVES))
+        fields["waves"].each(lambda wave: Field.text(wave, *WAVES), None if is_date else 0)
 
     @classmethod
     def of(cls, position: int, column: Quantities, weight: Array | None) -> "Quantity | None":

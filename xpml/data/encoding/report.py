@@ -26,7 +26,12 @@ def described(layout: Layout) -> str:
         f"  {name:{width}}  {kind:8}  {notes[j]}".rstrip()
         for j, (name, kind) in enumerate(zip(names, kinds_of(layout).values(), strict=True))
     )
-    return "\n".join([f"{len(names)} columns to {len(layout.features):,} features", *lines])
+    heading = f"{_counted(len(names), 'column')} to {_counted(len(layout.features), 'feature')}"
+    return "\n".join([heading, *lines])
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def _of_quantity(quantity: Quantity) -> str:

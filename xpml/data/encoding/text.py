@@ -22,12 +22,16 @@ _TRUTHS = {"true": 1.0, "false": 0.0}
 _NUMBER = r"[+-]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d{1,3})?|inf|infinity)"
 _CLOCK = r"\d\d:\d\d(?::\d\d(?:\.\d+)?)?"
 _PLAIN_NUMBER = re.compile(_NUMBER, re.ASCII)
+_WHOLE_AS_FLOAT = re.compile(r"-?\d+\.0+")
 _LEADING_ZERO = re.compile(r"0\d+", re.ASCII)
 _ISO_DATE = re.compile(rf"\d{{4}}-\d\d-\d\d(?:[t ]{_CLOCK} ?(?:z|utc|[+-]\d\d(?::?\d\d)?)?)?")
+_COMPACT_ISO_DATE = re.compile(r"\d{8}t\d{6}z?")
 _ISO_MONTH, _ISO_TIME = re.compile(r"\d{4}-\d\d"), re.compile(_CLOCK)
-_CURRENCY = r"(?:[a-z]{0,2}[$€£¥₹₩₽¢]|usd|eur|gbp|chf)"
+_CURRENCY = r"(?:[a-z]{0,2}[$€£¥₹₩₽¢]|usd|eur|gbp|chf|rs\.?)"
 _DIGITS = r"(?:\d{1,3}(?:[,.'’ ]\d{2,3})+(?:[.,]\d+)?|\d+(?:[.,]\d+)?(?:e[+-]\d+)?|[.,]\d+)"
-_AMOUNT = re.compile(rf"[(+−–-]?(?:{_CURRENCY} ?)?[+−-]?{_DIGITS}(?: ?(?:%|{_CURRENCY}))?[)-]?")
+_AMOUNT = re.compile(
+    rf"[(+−–-]?(?:{_CURRENCY} ?[+−-]?{_DIGITS}(?:k|m|bn?)?|{_DIGITS}(?: ?(?:%|{_CURRENCY}))?)[)-]?"
+)
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _DAY, _YEAR = r"\d\d?(?:st|nd|rd|th)?", r"\d\d(?:\d\d)?"
 _LOCAL_DATE = (
@@ -37,6 +41,7 @@ _LOCAL_DATE = (
 _LOCAL_TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[ap]m)?(?: ?[a-z]{1,4}| ?[+-][\d:]{2,5})?"
 _OTHER_DATE = re.compile(
     rf"(?:{_LOCAL_DATE})(?:(?:,? |t){_LOCAL_TIME})?|(?:-?\d+ days?,? \+?)?{_LOCAL_TIME}|-?\d+ days"
+    rf"|[a-z]{{3}} {_MONTH} +{_DAY} {_LOCAL_TIME} \d{{4}}"
 )
 _WITH_UNIT = re.compile(rf"[+-]?{_DIGITS} ?([^\W\d][\w/]{{0,7}}|°[cf]?)")
 _LONGEST = 64  # No number or date takes more characters.
@@ -51,6 +56,7 @@ class Form(Enum):
     DURATION = auto()
     DATE = auto()
     ZONED_DATE = auto()
+    TIME = auto()  # Of day.
     CODE = auto()  # Digits with a leading zero.
     AMOUNT = auto()  # A number in a spelling that could be misread.
     OTHER_DATE = auto()  # The same for a date.
@@ -76,6 +82,8 @@ def read_cell(cell: Any) -> tuple[Form, float]:
         return Form.DURATION, cell // _MICROSECOND / 1e6
     if isinstance(cell, datetime.date | datetime.time):
         return _instant(cell)
+    if type(cell).__name__ == "Period":  # Of pandas.
+        return _instant(cell.start_time)
     if isinstance(cell, numbers.Complex):
         raise ValueError("Complex data not supported: split it into real and imaginary parts")
     if hasattr(cell, "__len__") and not isinstance(cell, bytes):
@@ -95,8 +103,8 @@ def _number(cell: Any) -> tuple[Form, float]:
 
 def _instant(when: datetime.date | datetime.time) -> tuple[Form, float]:
     if isinstance(when, datetime.time):
-        when = datetime.datetime.combine(_EPOCH, when)
-    elif not isinstance(when, datetime.datetime):
+        return Form.TIME, _instant(datetime.datetime.combine(_EPOCH, when))[1] % 1
+    if not isinstance(when, datetime.datetime):
         when = datetime.datetime.combine(when, datetime.time())
     since = datetime.datetime.combine(when.date(), when.time()) - _EPOCH
     if (offset := when.utcoffset()) is None:
@@ -128,6 +136,8 @@ def _iso(text: str) -> datetime.datetime | datetime.time | None:
         if _ISO_DATE.fullmatch(text):
             zone = text[11:].replace("utc", "z").replace(" ", "")
             return datetime.datetime.fromisoformat((text[:11] + zone).upper())
+        if _COMPACT_ISO_DATE.fullmatch(text):
+            return datetime.datetime.fromisoformat(text.upper())
         if _ISO_MONTH.fullmatch(text):
             return datetime.datetime.fromisoformat(f"{text}-01")
         return datetime.time.fromisoformat(text) if _ISO_TIME.fullmatch(text) else None
@@ -154,12 +164,14 @@ def spelled(cell: Any) -> str:
     if form in (Form.NUMBER, Form.DURATION):
         is_exact = isinstance(cell, int | np.integer | Decimal) and form is Form.NUMBER
         return str(int(cell if is_exact else value)) if value.is_integer() else repr(value)
-    if form in (Form.DATE, Form.ZONED_DATE) and not isinstance(cell, datetime.time):
-        when = _EPOCH + datetime.timedelta(milliseconds=round(value * 86_400_000))
-        return str(when).removesuffix(" 00:00:00")
+    if form in (Form.DATE, Form.ZONED_DATE):
+        when = str(np.datetime64(round(value * 86_400_000), "ms")).replace("T", " ")
+        return when.removesuffix(".000").removesuffix(" 00:00:00")
     return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else str(cell)
 
 
 def level_key(name: str) -> str:
     """What the spellings of one level share."""
+    if name.endswith("0") and _WHOLE_AS_FLOAT.fullmatch(name):
+        return name.partition(".")[0]
     return name.lower() if name.isascii() else caseless_text(unicodedata.normalize("NFKC", name))

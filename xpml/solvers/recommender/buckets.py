@@ -20,6 +20,7 @@ class Bucket(NamedTuple):
     first: int
     others: Array  # (rows, length)
     values: Array
+    weights: Array | None = None
 
 
 class Side(NamedTuple):
@@ -66,8 +67,11 @@ def buckets(
         offsets = xp.arange(length)
         is_rating = offsets < side.counts[first:last, None]
         places = xp.reshape(xp.where(is_rating, starts[first:last, None] + offsets, 0), (-1,))
-        parts = (xp.take(part, places) for part in (others, ratings.values))
-        rated, values = (xp.reshape(part, is_rating.shape) for part in parts)
-        return Bucket(first, xp.where(is_rating, rated, padding), xp.where(is_rating, values, 0.0))
+
+        def laid_out(entries: Array, blank: float) -> Array:
+            return xp.where(is_rating, xp.reshape(xp.take(entries, places), is_rating.shape), blank)
+
+        weights = None if ratings.weights is None else laid_out(ratings.weights, 0.0)
+        return Bucket(first, laid_out(others, padding), laid_out(ratings.values, 0.0), weights)
 
     return list(xp.each(bucket, shapes))

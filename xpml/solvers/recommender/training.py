@@ -1,7 +1,8 @@
 """Factorising ratings, by alternating least squares (Zhou et al., 2008) or by L-BFGS."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 from xpml.backend import HOST, Array, Namespace
 from xpml.data.ratings import Ratings
@@ -11,37 +12,81 @@ from xpml.optimize.lbfgs import LBFGS
 from xpml.optimize.monitor import Monitor
 from xpml.optimize.result import Result
 from xpml.optimize.stopping import allowed_gap, extrapolated_gap
-from xpml.solvers.recommender.als import FactorPenalty, Regressions, padded
-from xpml.solvers.recommender.buckets import Side, buckets
+from xpml.solvers.recommender.als import FactorPenalty, Fixed, Regressions
+from xpml.solvers.recommender.buckets import Bucket, Side, buckets
+from xpml.solvers.recommender.interest import Confidence
 
 _LEAST_NOISE = 0.05  # Of the ratings' deviation, so that some penalty stays.
 
 
-class RatingsProblem:
-    """Minimises (Σ errors² + Σ λx²) / 2 over the users' and the items' tables, in that order."""
+class Lists(NamedTuple):
+    """The users' lists and then the items', with all rows numbered by their sorted order."""
+
+    sides: list[Side]
+    parts: list[list[Bucket]]
+    n_pairs: int
+
+    @classmethod
+    def of(cls, xp: Namespace, by_user: Ratings, n_items: int, width: int) -> "Lists":
+        lists = [by_user, by_user.transposed(n_items)]
+        sides, parts = [Side.of(xp, ratings) for ratings in lists], []
+        for ratings, side, other in zip(lists, sides, sides[::-1], strict=True):
+            others = xp.take(xp.astype(other.ranks, xp.int32), ratings.others)
+            parts.append(buckets(xp, ratings, side, others, other.ranks.shape[0], width))
+        return cls(sides, parts, by_user.used)
+
+    def as_choices(self, xp: Namespace, confidence: Confidence, has_ratings: bool) -> "Lists":
+        """The same pairs. Their strengths are the weights of ratings, or else the values."""
+
+        def converted(parts: list[Bucket], other: Side) -> list[Bucket]:
+            convert = partial(confidence.applied, xp, has_ratings, other.ranks.shape[0])
+            return list(xp.each(convert, parts))
+
+        return self._replace(parts=list(map(converted, self.parts, self.sides[::-1])))
+
+
+class FactorProblem:
+    """Minimises the cost of ratings, or of choices, over the users' and the items' tables.
+
+    For ratings it is (Σ weight · error² + Σ λx²) / 2.
+    """
 
     def __init__(
-        self, xp: Namespace, by_user: Ratings, tables: list[Array], penalty: FactorPenalty
+        self,
+        xp: Namespace,
+        lists: Lists,
+        tables: list[Array],
+        penalty: FactorPenalty,
+        is_choices: bool,
     ) -> None:
-        lists = [by_user, by_user.transposed(tables[1].shape[0])]
-        self.xp, self._sides = xp, [Side.of(xp, ratings) for ratings in lists]
-        self.penalty, self._count = penalty, by_user.used
+        self.xp, self._sides, self._count = xp, lists.sides, lists.n_pairs
+        self.penalty, self._is_choices = penalty, is_choices
         self._tables, self._regressions = [], []
-        for ratings, table, side, other in zip(
-            lists, tables, self._sides, self._sides[::-1], strict=True
-        ):
-            others = xp.take(xp.astype(other.ranks, xp.int32), ratings.others)
-            parts = buckets(xp, ratings, side, others, other.ranks.shape[0], table.shape[1])
+        for table, side, parts in zip(tables, lists.sides, lists.parts, strict=True):
             self._tables.append(xp.take(table, side.order, axis=0))
-            l2 = penalty.of(xp, side.counts, table)
+            l2 = (penalty.on_factors if is_choices else penalty.of)(xp, side.counts, table)
             self._regressions.append(Regressions(xp, parts, l2, penalty.bias is not None))
         self._users, self._items = self._regressions
+        self._may_relax = penalty.automatic and not is_choices
+
+    def _fixed(self, table: Array, iterates: bool = False) -> Fixed:
+        return Fixed.of(self.xp, table, self._is_choices, iterates)
+
+    @cached_property
+    def _constant(self) -> Array:
+        """What restating choices as weighted ratings has added to the squared errors."""
+        sums = [self.xp.sum(bucket.values) for bucket in self._users.parts]
+        return self.xp.sum(self.xp.cast(self.xp.stack(sums), self.xp.double))
 
     def _unsorted(self, tables: list[Array]) -> list[Array]:
         pairs = zip(tables, self._sides, strict=True)
         return [self.xp.take(table, side.ranks, axis=0) for table, side in pairs]
 
     def _cost(self, squares: Array, tables: list[Array]) -> Array:
+        if self._is_choices:
+            xp = self.xp
+            users, items = (xp.cast(xp.matmul(table.T, table), xp.double) for table in tables)
+            squares = squares + xp.sum(users * items) - self._constant
         return (squares + self._users.penalty(tables[0]) + self._items.penalty(tables[1])) / 2
 
     @property
@@ -69,14 +114,27 @@ class RatingsProblem:
             regressions.l2 = relaxed.of(xp, side.counts, table)
         return True
 
+    def _sweep(self, users: Array, items: Array) -> tuple[Array, Array, Array]:
+        """Users come last, so that folding one in again changes next to nothing."""
+        exactly = self.xp.batches_solves
+        items, _ = self._items.improved(items, self._fixed(users, not exactly), exactly)
+        users, squares = self._users.improved(users, self._fixed(items, not exactly), exactly)
+        return users, items, squares
+
+    def after_sweeps(self, count: int) -> list[Array]:
+        """The tables after so many sweeps of ALS, which read nothing back from a GPU."""
+        users, items = self._tables
+        for _ in range(count):
+            users, items, _ = self._sweep(users, items)
+        return self._unsorted([users, items])
+
     def alternate(self, monitor: Monitor, describe: Callable[[list[Array]], Any]) -> Result:
-        """Sweeps of ALS. Users come last, so that folding one in again changes next to nothing."""
+        """Sweeps of ALS, until the cost settles."""
         xp, (users, items) = self.xp, self._tables
         costs: list[float] = []
         while monitor.allows_step() and not self._is_settled(costs, monitor.tol):
-            items, _ = self._items.improved(items, padded(xp, users), xp.batches_solves)
-            users, squares = self._users.improved(users, padded(xp, items), xp.batches_solves)
-            may_relax = self.penalty.automatic and len(costs) >= 2
+            users, items, squares = self._sweep(users, items)
+            may_relax = self._may_relax and len(costs) >= 2
             evidence = [squares, self._rank(items)] if may_relax else []
             cost, *evidence = xp.scalars(self._cost(squares, [users, items]), *evidence)
             costs.append(cost)
@@ -105,14 +163,14 @@ class RatingsProblem:
 
         def evaluate(x: Array) -> tuple[Array, Array]:
             users, items = split(x)
-            for_users, squares = self._users.gradient(users, padded(xp, items))
-            for_items, _ = self._items.gradient(items, padded(xp, users))
+            for_users, squares = self._users.gradient(users, self._fixed(items))
+            for_items, _ = self._items.gradient(items, self._fixed(users))
             cost = self._cost(squares, [users, items])
             return xp.reshape(cost, (1,)), flat([for_users, for_items])
 
-        pairs = zip(self._regressions, self._sides, strict=True)
+        pairs, ones = zip(self._regressions, self._sides, strict=True), xp.ones(width, dtype=dtype)
         stiffness = flat(
-            [its.l2 + xp.astype(side.counts, dtype)[:, None] / 4 for its, side in pairs]
+            [(its.l2 + xp.astype(side.counts, dtype)[:, None] / 4) * ones for its, side in pairs]
         )
         geometry, x = _Scaled(stiffness, monitor.tol * self._floor), flat(self._tables)
         while True:
@@ -120,7 +178,7 @@ class RatingsProblem:
             end = search.run(monitor, lambda x: describe(self._unsorted(split(x))))
             x = end.x
             squares = 2 * (search.costs[0] - float(self._cost(0.0, split(x))))
-            may_relax = self.penalty.automatic and monitor.allows_step()
+            may_relax = self._may_relax and monitor.allows_step()
             if not (may_relax and self._relax(squares, float(self._rank(split(x)[1])), split(x))):
                 return Result(self._unsorted(split(x)), end.stop, end.route)
 

@@ -17,13 +17,15 @@ _MOST_STEPS = 2000  # Twice those of a default fit, as users cannot raise this.
 
 
 def in_turn() -> Callable[[Folded, Array, Array], Array]:
-    """A method in which each fold starts from its own fit for the nearest penalty so far."""
+    """A method for ridge, in which each fold starts from its own fit for the nearest λ so far."""
     known: dict[float, Array] = {}
 
     def solve(folded: Folded, l1: Array, l2: Array) -> Array:
         found = []
         for strength in folded.xp.floats(l2):
-            nearest = min(known, key=lambda other: abs(other**0.1 - strength**0.1), default=None)
+            nearest = min(
+                known, key=lambda other: abs(other - strength) / (other + strength), default=None
+            )
             start = None if nearest is None or not strength else known[nearest]
             found.append(separately(folded, slice(None), 0.0, strength, start, _LONG_TOL))
             known[strength] = found[-1]
