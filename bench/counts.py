@@ -73,7 +73,7 @@ def _recommender_calls(skew: int, setting: Setting) -> Calls:
     import cupy
 
     pairs, stars, _, _ = map(cupy.asarray, ratings(0.1, setting, skew))
-    model = xpml.CollaborativeFilter(max_iter=4, tol=0, random_state=0)
+    model = xpml.CollaborativeFilter(rank_by="rating", max_iter=4, tol=0, random_state=0)
     yield "fit", partial(model.fit, pairs, stars)
     yield "predict", partial(model.predict, pairs)
     yield "score", partial(model.score, pairs, stars)

@@ -1,4 +1,4 @@
-"""Recommend for a new user without a refit, on made-up ratings of films in three genres."""
+"""Top lists from made-up purchases, for a new customer and a new film too, without a refit."""
 
 import numpy as np
 
@@ -6,15 +6,19 @@ import xpml
 
 rng = np.random.default_rng(0)
 genres = ["comedy", "horror", "western"]
-pairs, stars = [], []
-for user in range(500):
-    tastes = rng.uniform(1, 5, len(genres))
-    for film in rng.choice(90, 25, replace=False):
-        pairs.append([f"user {user}", f"{genres[film % 3]} {film // 3}"])
-        stars.append(np.clip(round(tastes[film % 3] + rng.normal(0, 0.5)), 1, 5))
+purchases = []
+for customer in range(600):
+    tastes = rng.dirichlet([0.3] * len(genres))
+    for genre in rng.choice(genres, 12, p=tastes):
+        purchases.append([f"customer {customer}", f"{genre} {int(40 * rng.random() ** 2)}"])
 
-model = xpml.CollaborativeFilter(random_state=0).fit(pairs, stars)
-model.fold_in([["you", "western 1"], ["you", "western 2"], ["you", "horror 1"]], [5, 5, 1])
+model = xpml.CollaborativeFilter(random_state=0).fit(purchases[1::2])
+print(f"NDCG@10 on the other half: {model.score(purchases[::2]):.2f}")
+print("for a stranger:", model.recommend("stranger", n=3).items)
 
-for _, film, score in zip(*model.recommend("you", n=5), strict=True):
-    print(f"{score:.1f}  {film}")
+first_buyers = {who for who, film in purchases[:2400] if film == "horror 0"}
+model.fold_in([[who, "premiere"] for who in sorted(first_buyers)])
+print("like the premiere:", model.similar_items("premiere", n=3).items)
+
+model.fold_in([["you", "western 1"], ["you", "western 7"]])
+print("for you:", model.recommend("you", n=3).items)

@@ -108,7 +108,9 @@ def _movielens(setting: Setting) -> Race | str:
 def _serve(method: str, kind: type, setting: Setting) -> Race:
     pairs, stars, _, _ = ratings(1, setting)
     pairs = pairs.astype(kind)
-    model = xpml.CollaborativeFilter(_FACTORS, rank_by="rating", max_iter=2, tol=0).fit(pairs, stars)
+    model = xpml.CollaborativeFilter(_FACTORS, rank_by="rating", max_iter=2, tol=0).fit(
+        pairs, stars
+    )
     newcomer = np.column_stack([np.full(20, -1).astype(kind), np.unique(pairs[:100, 1])[:20]])
     ours = {
         "predict 1M pairs": partial(model.predict, pairs),

@@ -8,6 +8,7 @@ from tests import datasets
 from tests.backends import Backend
 
 pytestmark = pytest.mark.gpu
+FOUR_SWEEPS = {"max_iter": 4, "tol": 0, "random_state": 0}
 
 
 def rows():
@@ -28,9 +29,10 @@ def ratings():
         (xpml.LogisticRegression(), rows, 350, 25),
         (xpml.LinearRegression(), rows, 90, 6),
         (xpml.PCA(10), rows, 55, 4),
-        (xpml.CollaborativeFilter(max_iter=4, tol=0, random_state=0), ratings, 600, 15),
+        (xpml.CollaborativeFilter(rank_by="rating", **FOUR_SWEEPS), ratings, 600, 15),
+        (xpml.CollaborativeFilter(**FOUR_SWEEPS), ratings, 900, 15),
     ],
-    ids=["logistic", "linear", "pca", "recommender"],
+    ids=["logistic", "linear", "pca", "ratings", "ratings and interest"],
 )
 def test_a_fit_keeps_to_its_budget(model, data, launches, reads):
     counter = pytest.importorskip("cupy_on_cpu", reason="only CuPy on the CPU counts launches")

@@ -43,7 +43,7 @@ class CollaborativeFilter(Monitored, UpdatedFactors):
             item's number of pairs, in any units.
         rank_by: "interest" for what users choose and how they rate it; or "rating" for that alone.
         confidence: α, for c = 1 + α · strength; or "auto" for a c that suits the data's density
-            and grows with the logarithm of the strength.
+            and grows only slowly with the strength.
         center: For ratings: "biases"; "item_mean" for each item's mean + x·θ; or `None` for x·θ.
         solver: "als" for alternating least squares, or "lbfgs".
         max_iter: The most sweeps or steps.
@@ -252,11 +252,7 @@ class CollaborativeFilter(Monitored, UpdatedFactors):
         # Beside ratings, a given λ is in their units.
         l2 = None if has_ratings else settings.unless_auto(settings.number, "l2", self.l2)
         if l2 is None:
-            extra = (
-                confidence.alpha
-                if strengths is None
-                else float(xp.mean(confidence.extra(xp, strengths)))
-            )
+            extra = confidence.usual_extra(xp, strengths)
             penalty = usual_penalty(history.used, n_users, n_items, extra)
         else:
             penalty = FactorPenalty(l2, None)

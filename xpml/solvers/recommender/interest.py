@@ -18,7 +18,7 @@ _FAINT = 1e-3  # A user whose squared scores add up to less has learnt nothing f
 
 @dataclass(frozen=True)
 class Confidence:
-    """c − 1 for a strength s: `alpha` s; or `alpha` log₂(1 + s / `typical`), given that."""
+    """c − 1 for a strength s: `alpha` s; or `alpha` √log₂(1 + s / `typical`), given that."""
 
     alpha: float
     typical: float | None
@@ -41,6 +41,12 @@ class Confidence:
             return xp.maximum(self.alpha * strengths, 1e-5)
         return _logarithmic(xp, strengths, self.alpha, 1 / self.typical)
 
+    def usual_extra(self, xp: Namespace, strengths: Array | None) -> float:
+        """Its root mean square, which is what the noise in the choices grows with."""
+        if strengths is None:
+            return self.alpha
+        return float(xp.sqrt(xp.mean(self.extra(xp, strengths) ** 2)))
+
     def applied(self, xp: Namespace, has_ratings: bool, padding: int, bucket: Bucket) -> Bucket:
         """A bucket as weighted ratings. Strengths are ratings' weights, or clicks' values."""
         strengths = bucket.weights if has_ratings else bucket.values
@@ -51,7 +57,7 @@ class Confidence:
 
 @elementwise
 def _logarithmic(xp: Namespace, strengths: Array, alpha: float, unscale: float) -> Array:
-    return alpha * xp.maximum(xp.log1p(strengths * unscale) * 1.4427, 0.01)
+    return alpha * xp.sqrt(xp.maximum(xp.log1p(strengths * unscale) * 1.4427, 1e-4))  # To base 2.
 
 
 def usual_penalty(n_pairs: int, n_users: int, n_items: int, extra: float) -> FactorPenalty:
