@@ -14,6 +14,7 @@ from xpml.metrics.summary import Summary
 from xpml.models.anomaly_detector import GaussianAnomalyDetector
 from xpml.models.collaborative_filter import CollaborativeFilter
 from xpml.models.factor_model import Recommendations
+from xpml.models.k_means import KMeans
 from xpml.models.linear_regression import LinearRegression
 from xpml.models.logistic_regression import LogisticRegression
 from xpml.models.mlp_classifier import MLPClassifier
@@ -37,6 +38,7 @@ __all__ = [
     "ConvergenceWarning",
     "DivergenceError",
     "GaussianAnomalyDetector",
+    "KMeans",
     "LinearRegression",
     "LogisticRegression",
     "MLPClassifier",

@@ -52,6 +52,10 @@ INLINE_JOB_BYTES = 1 << 15  # A larger formula is sent to each worker once, not 
 # "network 60,000"
 GATHERED_BYTES, GATHERED_BATCHES = 8 << 20, 12  # Of rows that are copied together.
 THREADED_STEP_FLOPS = 4e6  # A larger mini-batch step gives BLAS its threads back.
+# "k-means"
+KMEANS_SAMPLE_ROWS, KMEANS_ROWS_PER_CLUSTER = 20_000, 100  # The first steps are on such a sample.
+KMEANS_SEEDING_ROWS = 3000  # The starts are tried on so many, or on 15 for each cluster.
+KMEANS_STARTS_FLOPS = 4e7  # In one step of all the starts.
 # "recommender"
 ALS_CG_STEPS = 2  # Conjugate-gradient steps on each user and item in a sweep.
 BUCKETS_PER_TASK = 4  # Handed to a thread together.

@@ -42,9 +42,10 @@ def tags(kind: str | None, takes_sparse: bool, takes_raw: bool) -> Any:
     """scikit-learn's description of an estimator of this kind."""
     from sklearn import utils
 
-    is_supervised, is_transformer = kind in ("classifier", "regressor"), kind == "transformer"
+    is_supervised = kind in ("classifier", "regressor")
+    is_transformer = kind in ("transformer", "clusterer")
     return utils.Tags(
-        estimator_type=None if is_transformer else kind,
+        estimator_type=None if kind == "transformer" else kind,
         target_tags=utils.TargetTags(required=is_supervised, multi_output=kind == "regressor"),
         input_tags=utils.InputTags(sparse=takes_sparse, allow_nan=takes_raw, string=takes_raw),
         transformer_tags=utils.TransformerTags(["float64", "float32"]) if is_transformer else None,

@@ -1,0 +1,1 @@
+"""K-means: its starts and its steps."""

@@ -1,0 +1,108 @@
+"""Starts for k-means: a weighted sample that keeps far rows, and k-means++ on that."""
+
+import math
+from functools import partial
+from typing import Any
+
+from xpml.backend import Array, Namespace, move
+from xpml.backend.matrices import times_rows, written_out
+from xpml.backend.random import generator, row_draws
+from xpml.backend.sparse import SparseMatrix
+from xpml.data import Block, Rows
+from xpml.objectives.centroids import Centroids, squared_norms
+from xpml.solvers.clusters.lloyd import scratch_for
+
+_LANDMARKS = 32  # Rows that stand for the bulk of the data, to tell which others are far from it.
+
+
+def coreset(rows: Rows, size: int, rng: Any) -> Rows:
+    """About `size` rows, whose weights make their inertia an unbiased estimate of the whole one.
+
+    Half are drawn evenly, and half by their squared distance from a few others, so that a small,
+    far cluster is not missed (Bachem, Lucic and Krause, 2018).
+    """
+    xp = rows.xp
+    if rows.n_rows <= 1.25 * size:
+        return _in_fixed_order(rows.sample(rows.n_rows))
+    marks = xp.cast(written_out(rows.sample(_LANDMARKS).X), xp.double)[None, ...]
+    distances = partial(_distances, xp, Centroids.of(xp, marks, rows.dtype))
+    probe = rows.sample(2048)
+    usual = (
+        float(xp.sum(xp.cast(distances(probe.X), xp.double) * probe.weights())) / probe.total_weight
+    )
+    draw = partial(
+        _drawn,
+        xp,
+        distances,
+        1 / (usual or math.inf),
+        size / 2 / rows.total_weight,
+        int(rng.integers(2**30)),
+    )
+    parts = rows.sum(draw, scratch=scratch_for(marks), at_least=256)
+    found, weight = (xp.concat(column) for column in zip(*parts, strict=True))
+    return type(probe)(
+        xp, found if rows.is_dense else rows.take(found).X, rows.dtype, weight=weight
+    )
+
+
+def _distances(xp: Namespace, marks: Centroids, X: Array) -> Array:
+    return xp.maximum(xp.min(marks.excesses(xp, X), axis=1) + squared_norms(xp, X), 0.0)
+
+
+def _drawn(
+    xp: Namespace, distances: Any, unscale: float, share: float, seed: int, block: Block
+) -> list[Any]:
+    """A block's drawn rows, or if they are sparse their numbers; and their new weights."""
+    weight = xp.cast(block.shares(xp)[:, 0], xp.double)
+    chance = xp.minimum(
+        share * weight * (1 + xp.cast(distances(block.X), xp.double) * unscale), 1.0
+    )
+    # Written so that a row with a NaN is drawn, and shows.
+    picked = xp.nonzero(~(row_draws(xp, seed + block.start, weight.shape[0]) >= chance))[0]
+    found = (
+        picked + block.start
+        if isinstance(block.X, SparseMatrix)
+        else xp.take(block.X, picked, axis=0)
+    )
+    return [(found, xp.take(weight, picked) / xp.take(chance, picked))]
+
+
+def _in_fixed_order(rows: Rows) -> Rows:
+    """Sorted along a line, so that draws depend neither on the rows' order nor on their copies."""
+    xp = rows.xp
+    direction = move(generator(0).normal(size=rows.n_features), xp)
+    keys = xp.matmul(xp.cast(rows.X, xp.double), direction)
+    return rows.picked(xp.argsort(keys, stable=True))
+
+
+def plus_plus(sample: Rows, k: int, n_starts: int, rng: Any) -> Array:
+    """(starts, k, n) by greedy k-means++ (Arthur and Vassilvitskii, 2007).
+
+    Each centre is the best of a few rows that are drawn by their squared distance from the others.
+    """
+    xp, X, trials = sample.xp, sample.xp.cast(sample.X, sample.xp.double), 4 + 2 * int(math.log(k))
+    weight, norms = sample.weights(), squared_norms(xp, X)
+    draws, starts = move(rng.random((k, n_starts, trials)), xp), xp.arange(n_starts)
+    nearest, chosen = xp.full((n_starts, sample.n_rows), math.inf, dtype=xp.double), []
+    for j in range(k):
+        count = trials if j else 1
+        reached = xp.cumulative_sum(
+            nearest * weight if j else xp.ones_like(nearest) * weight, axis=1
+        )
+        # Each start has its own stretch of one rising line, so that one search serves them all.
+        lanes = 2 * xp.astype(starts, xp.double)[:, None]
+        line = xp.reshape(reached / (reached[:, -1:] + 1e-300) + lanes, (-1,))
+        found = (
+            xp.searchsorted(line, xp.reshape(draws[j, :, :count] + lanes, (-1,))) % sample.n_rows
+        )
+        points = written_out(xp.take(X, found, axis=0))
+        distances = times_rows(xp, -2 * points, X)
+        distances += norms
+        distances += xp.take(norms, found)[:, None]
+        distances = xp.minimum(xp.reshape(distances, (n_starts, count, -1)), nearest[:, None, :])
+        best = xp.argmin(xp.matmul(distances, weight), axis=1) + starts * count
+        nearest = xp.maximum(
+            xp.take(xp.reshape(distances, (n_starts * count, -1)), best, axis=0), 0.0
+        )
+        chosen.append(xp.take(points, best, axis=0))
+    return xp.stack(chosen, axis=1)
