@@ -1,6 +1,7 @@
 """Blocks of a Dask array, which run on the workers that hold them."""
 
 from collections.abc import Callable
+from functools import cached_property
 from types import SimpleNamespace
 from typing import Any, NoReturn, Self
 
@@ -155,6 +156,20 @@ class ClusterRows(Rows):
             return [rows.map_numbered(formula, rows.numbers_of(places))]
 
         return self.xp.concat(self._summed(task, _by_chunk(sizes, count)))
+
+    @cached_property
+    def n_counted(self) -> int:
+        return (
+            self.n_rows
+            if self.weight is None
+            else int(self._over_weights(sum, lambda xp, w: xp.count_nonzero(w), 0))
+        )
+
+    def sample(self, count: int) -> Rows:
+        xp = self.xp
+        found = self.map_sample(lambda block: xp.concat([block.shares(xp), block.X], axis=1), count)
+        weight = None if self.weight is None else xp.cast(found[:, 0], xp.double)
+        return Rows(xp, xp.asarray(found[:, 1:], copy=True), self.dtype, weight=weight)
 
     def locate_missing(self) -> None:
         self._summed(lambda rows: [rows.locate_missing()])

@@ -12,7 +12,7 @@ _RENAMED = {
 }
 _RESUMING = {
     *("moments", "scatter_root", "count", "stream", "penalty", "added", "weight_unit"),
-    *("distances", "distances_of_fit", "reservoir", "tuning"),
+    *("distances", "distances_of_fit", "reservoir", "tuning", "quarantine", "unused"),
 }
 
 
@@ -32,6 +32,9 @@ def from_format_1(entry: dict[str, Any]) -> dict[str, Any]:
     if kind == "CollaborativeFilter":
         params = params | {"rank_by": "rating", "confidence": "auto"}
         state |= {"interest": None, "added": None, "weight_unit": 1.0}
+    if kind == "GaussianAnomalyDetector":
+        params = params | {"robust": False, "n_components": 1, "half_life": None}
+        state |= {"mixture": None, "n_excluded": 0, "quarantine": None, "unused": 0.0}
     if kind == "StandardScaler":
         state["count"] = state["n_samples_seen"]
     return entry | {

@@ -13,6 +13,7 @@ from xpml.linalg.moments import SINGLE_CONDITION, Moments, correlations
 
 _REGULAR_CONDITION = 1e9  # Up to here a covariance is used exactly as it is.
 _LEAST_CORRELATION = 1e-12  # Times n, it outweighs float64's rounding of the matrix.
+_MOST_NOISE = 3e-3  # Of a column's deviation. Values that are coarser may still be exact.
 _LEAST_REMAINDER = 1e-9  # It keeps the distance of a row that alone spans a direction finite.
 
 
@@ -91,7 +92,11 @@ class Gaussian:
             if not summary.is_conditioned(SINGLE_CONDITION):
                 needs_float64 = True
                 if not summary.is_conditioned(_REGULAR_CONDITION):
-                    noise = xp.minimum(summary.rounding / scale, 1e-3) * kept
+                    # The same rows may come again in float32, whose rounding leaves the subspace.
+                    single = 2 * xp.eps(xp.float32) * (xp.abs(summary.mean) + 2 * scale)
+                    noise = (
+                        xp.minimum(xp.maximum(summary.rounding, single) / scale, _MOST_NOISE) * kept
+                    )
                     correlation = correlation + xp.diag(n * _LEAST_CORRELATION + noise * noise)
             triangle = xp.linalg.cholesky(correlation)
             log_peak -= float(xp.sum(xp.log(xp.linalg.diagonal(triangle))))
@@ -121,6 +126,8 @@ class Gaussian:
         if not self.is_off_centre:
             return lambda X: squared_lengths(xp, X, upper, offset)
         return lambda X: squared_lengths(xp, minus(xp, X, shift, dtype), upper, offset)
+
+    mahalanobis = distances
 
     def _squares(self, dtype: DType) -> Callable[[Array], Array]:
         xp = namespace_of(self.mean)

@@ -41,7 +41,10 @@ class _Survey:
     def __init__(self, sample: Rows, centres: Array) -> None:
         self._sample, self.centres, xp, k = sample, centres, sample.xp, centres.shape[1]
         two_best = partial(_two_best, xp, Centroids.of(xp, centres, sample.dtype))
-        found, weight = sample.map(two_best, scratch=scratch_for(centres), at_least=256), sample.weights()
+        found, weight = (
+            sample.map(two_best, scratch=scratch_for(centres), at_least=256),
+            sample.weights(),
+        )
         self._labels = xp.astype(found[:, 0], xp.int64)
         self._errors = xp.bincount(self._labels, found[:, 1] * weight, k)
         self._uses = xp.bincount(self._labels, (found[:, 2] - found[:, 1]) * weight, k)
@@ -60,7 +63,9 @@ class _Survey:
         k, needed = points.shape[0], set()
         gone: set[int] = set()
         idlest = xp.argsort(self._uses, stable=True)[: min(2 * (k - count), k)]
-        gaps = Centroids.of(xp, self.centres, xp.double).excesses(xp, xp.take(points, idlest, axis=0))
+        gaps = Centroids.of(xp, self.centres, xp.double).excesses(
+            xp, xp.take(points, idlest, axis=0)
+        )
         neighbours = xp.argmin(xp.where(idlest[:, None] == xp.arange(k), math.inf, gaps), axis=1)
         for j, neighbour in xp.to_host(xp.stack([idlest, neighbours], axis=1)).tolist():
             if len(gone) < k - count and j not in needed:

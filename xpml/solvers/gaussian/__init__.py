@@ -1,1 +1,1 @@
-"""Calibrating a Gaussian's threshold on its own rows."""
+"""Gaussians and their mixtures: leaving out anomalies, EM, and calibrating a threshold."""

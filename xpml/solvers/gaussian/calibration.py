@@ -1,7 +1,7 @@
 """Choosing the distance that a given share of fresh rows will exceed."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from xpml.backend import Array, move, namespace_of
@@ -12,6 +12,7 @@ from xpml.objectives.gaussian import Gaussian
 from xpml.solvers.gaussian.left_out import LeftOut
 
 _RESERVOIR_VALUES = 2_000_000  # 16 MB, which a model file holds too.
+_MOST_DISTANCES = 60_000
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,29 @@ class Distances:
         values = xp.concat([self.values, other.values])
         weights = xp.concat([self.weights, other.weights])
         return self._sorted(values, weights, self.count + other.count)
+
+    def faded(self, factor: float) -> "Distances":
+        """With all weights lower by this factor, and without those that no longer count."""
+        xp, values, weights = namespace_of(self.values), self.values, self.weights * factor
+        if values.shape[0] > _MOST_DISTANCES:  # Neighbours merge, into the heavier of the two.
+            end = values.shape[0] // 2 * 2
+            first, second = weights[:end:2], weights[1:end:2]
+            values, weights = (
+                xp.where(first > second, values[:end:2], values[1:end:2]),
+                first + second,
+            )
+        is_kept = (
+            weights >= 1e-3 * xp.max(weights) if factor > 1e-6 else xp.arange(values.shape[0]) == 0
+        )
+        return Distances(values[is_kept], weights[is_kept] + 1e-300, self.count, self.rate)
+
+    def recounted(self) -> "Distances":
+        """With the count that such uneven weights are worth."""
+        xp, shares = (
+            namespace_of(self.values),
+            self.weights / namespace_of(self.values).sum(self.weights),
+        )
+        return replace(self, count=1 / float(xp.sum(shares * shares)))
 
     def exceeded_by(self, rate: float) -> float:
         """The distance beyond which `rate` of fresh rows fall."""
@@ -88,10 +112,37 @@ class Reservoir:
         fields["keys"].floats(count)
         fields["total_weight"].positive()
 
+    @staticmethod
+    def _size(n: int) -> int:
+        return min(max(_RESERVOIR_VALUES // n, 1000), 20_000)
+
+    @classmethod
+    def of(cls, rows: Rows, rng: Any) -> "Reservoir":
+        """From rows of any source. The keys are those that the smallest of so many would be."""
+        xp, sample = rows.xp, rows.sample(cls._size(rows.n_features))
+        keys = move(rng.random(sample.n_rows) * (sample.n_rows / rows.n_counted), xp)
+        return cls(
+            xp.asarray(written_out(sample.X), copy=True), sample.weights(), keys, rows.total_weight
+        )
+
+    def faded(self, factor: float) -> "Reservoir":
+        """With all weights lower by this factor."""
+        return replace(self, weights=self.weights * factor, total_weight=self.total_weight * factor)
+
+    def thinned(self, factor: float) -> "Reservoir":
+        """As if only this share of the rows so far had come."""
+        keys = self.keys / max(factor, 1e-300)
+        is_kept = keys <= 1
+        return Reservoir(
+            self.X[is_kept], self.weights[is_kept], keys[is_kept], self.total_weight * factor
+        )
+
+    def rows(self) -> Rows:
+        return Rows(namespace_of(self.X), self.X, self.X.dtype, weight=self.weights)
+
     @classmethod
     def extended(cls, earlier: "Reservoir | None", rows: Rows, rng: Any) -> "Reservoir":
-        rows.require_local("The detector's partial_fit")
-        xp, size = rows.xp, min(max(_RESERVOIR_VALUES // rows.n_features, 1000), 20_000)
+        xp, size = rows.xp, cls._size(rows.n_features)
         numbers = xp.arange(rows.n_rows) if rows.counted is None else rows.counted
         keys = move(rng.random(numbers.shape[0]), xp)
         lowest = xp.argsort(keys, stable=False)[: min(size, keys.shape[0])]
@@ -100,7 +151,12 @@ class Reservoir:
         weights = xp.cast(block.shares(xp)[:, 0], xp.double)
         if earlier is None:
             return cls(block.X, weights, keys, rows.total_weight)
-        joined = (earlier.X, block.X), (earlier.weights, weights), (earlier.keys, keys)
+        wider = xp.result_type(earlier.X, block.X)
+        joined = (
+            (xp.cast(earlier.X, wider), xp.cast(block.X, wider)),
+            (earlier.weights, weights),
+            (earlier.keys, keys),
+        )
         X, weights, keys = (xp.concat(pair) for pair in joined)
         lowest = xp.argsort(keys, stable=False)[: min(size, keys.shape[0])]
         X, weights, keys = (xp.take(part, lowest, axis=0) for part in (X, weights, keys))
@@ -108,5 +164,4 @@ class Reservoir:
 
     def left_out(self, gaussian: Gaussian) -> LeftOut:
         """The sample's distances under a fit of the whole stream."""
-        rows = Rows(namespace_of(self.X), self.X, self.X.dtype, weight=self.weights)
-        return LeftOut.of(gaussian, rows, rows.n_rows, self.total_weight)
+        return LeftOut.of(gaussian, self.rows(), self.X.shape[0], self.total_weight)

@@ -12,7 +12,7 @@ from xpml.backend import Array, Namespace, move
 from xpml.backend.matrices import minus
 from xpml.backend.random import generator
 from xpml.data import Block, Rows
-from xpml.objectives.gaussian import Gaussian
+from xpml.objectives.mixture import Density
 
 _SAME_KEY = 1e-12  # Keys of copies differ by float64's rounding; those of N rows by about 1 / N².
 _PARTS = 8  # Sets of columns. Two already tell measurements from counts; dummies need more.
@@ -34,7 +34,7 @@ class LeftOut(NamedTuple):
     n_distinct: float = math.inf  # In all the rows, if their weights or repeats are mere copies.
 
     @classmethod
-    def of(cls, gaussian: Gaussian, rows: Rows, most: int, total_weight: float) -> "LeftOut":
+    def of(cls, gaussian: Density, rows: Rows, most: int, total_weight: float) -> "LeftOut":
         """From at most so many of the rows, which stand for `total_weight` of the fitted ones."""
         xp = rows.xp
         rows = rows.in_float64() if gaussian.needs_float64 or not rows.is_dense else rows

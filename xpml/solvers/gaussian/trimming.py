@@ -1,0 +1,146 @@
+"""A Gaussian that withstands a fifth of its rows being anomalies.
+
+From the columns' medians, it is fitted again and again to its nearest rows (Rousseeuw and Van
+Driessen, 1999), and then to all that are not far from that. Nothing in it is random.
+"""
+
+import math
+from dataclasses import replace
+from statistics import NormalDist
+from typing import NamedTuple
+
+from xpml.backend import Array, Namespace, namespace_of
+from xpml.data import Rows
+from xpml.linalg.moments import Moments, correlations, moments
+from xpml.objectives.gaussian import Gaussian
+
+KEPT = 0.78  # A little under four fifths, so that no anomaly need be among them.
+_MOST_ROUNDS = 6
+_TAIL = 1e-4  # The share of a Gaussian's own rows that is left out in the end.
+# Where so many rows have one value, trimming could leave no others, so the variance gets a floor.
+_TIED, _FLOOR = 0.25, 0.1
+# Rows that are not Gaussian have heavier tails along weak directions than their core shows. So each
+# eigenvalue of the correlations grows by this much, but at most so many times.
+_WIDENING, _MOST_WIDENING = 0.3, 30.0
+
+
+def chi_square(n: float, share: float) -> float:
+    """The squared distance within which this share of a Gaussian lies (Wilson and Hilferty)."""
+    return n * (1 - 2 / (9 * n) + NormalDist().inv_cdf(share) * (2 / (9 * n)) ** 0.5) ** 3
+
+
+def quantiles(xp: Namespace, values: Array, weights: Array, *shares: float) -> list[float]:
+    """For each share, the least of the values that has so much of the weight at or below it."""
+    order = xp.argsort(values, stable=False)
+    reached = xp.cumulative_sum(xp.take(weights, order))
+    places = xp.searchsorted(reached, (xp.asarray(shares, dtype=xp.double) - 1e-9) * reached[-1])
+    return xp.floats(xp.take(values, xp.take(order, places)))
+
+
+def far_tail(xp: Namespace, distances: Array, weights: Array, n: int, n_rows: float) -> float:
+    """Its squared distance, from a fit to so many rows, which trimming has shrunk."""
+    median, edge = quantiles(xp, distances, weights, 0.5, KEPT)
+    # Few rows leave a fit rough, and those outside it then seem further than they are.
+    roughness = 1 + 5 * (n + 2) / max(KEPT * n_rows - n - 2, 1)
+    return max(roughness * chi_square(n, 1 - _TAIL) * median / chi_square(n, 0.5), edge)
+
+
+class Columns(NamedTuple):
+    """A dense sample's medians and deviations, and the least variance that each column may get."""
+
+    median: Array
+    deviation: Array
+    floors: Array
+
+    @classmethod
+    def of(cls, sample: Rows) -> "Columns":
+        xp, X, weight = sample.xp, sample.X, sample.weights() / sample.total_weight
+        order = xp.argsort(X.T, axis=1, stable=False)
+        reached = xp.reshape(xp.take(weight, xp.reshape(order, (-1,))), order.shape)
+        reached = xp.cumulative_sum(reached, axis=1)
+
+        def at(share: float) -> Array:
+            places = xp.count_nonzero(reached < share - 1e-9, axis=1)[:, None]
+            return xp.take_along_axis(X.T, xp.take_along_axis(order, places, axis=1), axis=1)[:, 0]
+
+        median, by_quartiles = at(0.5), (at(0.75) - at(0.25)) / 1.349
+        ties = xp.matmul(weight, xp.astype(X == median, xp.double))
+        is_tied = (ties > _TIED + 1 / sample.n_rows) | (by_quartiles == 0)
+        variance = xp.matmul(weight, (X - median) ** 2)
+        deviation = xp.where(is_tied, xp.sqrt(variance), by_quartiles)
+        return cls(median, deviation, xp.where(is_tied, _FLOOR * variance, 0.0))
+
+    @property
+    def n_varying(self) -> int:
+        return max(int(namespace_of(self.median).count_nonzero(self.deviation)), 1)
+
+    def standardised(self, X: Array) -> Array:
+        return namespace_of(X).where(self.deviation > 0, (X - self.median) / self.deviation, 0.0)
+
+
+class Trimming(NamedTuple):
+    """Rows beyond `reach` of `core` are left out. `adjusted` is for the moments of the others."""
+
+    core: Gaussian
+    reach: float
+    floors: Array
+    heaviness: float
+
+    def adjusted(self, summary: Moments) -> Moments:
+        return _adjusted(summary, self.floors, self.heaviness)
+
+
+def _adjusted(summary: Moments, floors: Array, heaviness: float) -> Moments:
+    xp = namespace_of(floors)
+    lack = xp.maximum(floors * summary.weight - summary.squares, 0.0)
+    scatter = summary.scatter + (lack if summary.scatter.ndim == 1 else xp.diag(lack))
+    return replace(summary, scatter=widened(xp, scatter, heaviness))
+
+
+def trimming(sample: Rows, is_full: bool) -> Trimming:
+    """From a dense sample in float64."""
+    xp, weight, columns = sample.xp, sample.weights(), Columns.of(sample)
+    n = columns.n_varying
+
+    def refitted(is_kept: Array, heaviness: float = 0.0) -> tuple[Trimming, Array]:
+        kept = sample.but(weight=xp.where(is_kept, weight, 0.0))
+        core = Gaussian.of(
+            _adjusted(moments(kept, diagonal=not is_full), columns.floors, heaviness)
+        )
+        distances = core.distances(xp.double)(sample.X)
+        reach = far_tail(xp, distances, weight, n, sample.n_rows * (1 if is_full else n / 2 + 1))
+        # Normal rows with heavy tails reach further, too.
+        return Trimming(core, reach * (1 + heaviness / 2), columns.floors, heaviness), distances
+
+    scores = columns.standardised(sample.X)
+    distances, is_kept = xp.vecdot(scores, scores), weight < 0
+    for _ in range(_MOST_ROUNDS):
+        was_kept, is_kept = is_kept, distances <= quantiles(xp, distances, weight, KEPT)[0]
+        found, distances = refitted(is_kept)
+        if xp.count_nonzero(was_kept != is_kept) <= sample.n_rows // 100:
+            break
+    found, distances = refitted(is_kept := distances <= found.reach)
+    if heaviness := tail_heaviness(xp, distances, xp.where(is_kept, weight, 0.0), n):
+        for _ in range(2):
+            found, distances = refitted(distances <= found.reach, heaviness)
+    return found
+
+
+def widened(xp: Namespace, scatter: Array, heaviness: float) -> Array:
+    """With its weak directions strengthened, and its variances on average as they were."""
+    if not heaviness or scatter.ndim == 1:
+        return scatter
+    values, vectors = xp.linalg.eigh(correlations(xp, scatter)[1])
+    values = xp.maximum(values, 0.0)
+    values = values + xp.minimum(_MOST_WIDENING * values, heaviness * _WIDENING)
+    scale = xp.sqrt(xp.linalg.diagonal(scatter) / xp.mean(values))
+    return xp.matmul(vectors * values, vectors.T) * scale * scale[:, None]
+
+
+def tail_heaviness(xp: Namespace, distances: Array, weights: Array, n: int) -> float:
+    """0 if the distances are spread as a Gaussian's are, rising to 1 for a quarter as much again."""
+    low, high = quantiles(xp, distances, weights, 0.1, 0.9)
+    if not 0 < low < high or n < 2:
+        return 0.0
+    spread = math.log(high / low) / math.log(chi_square(n, 0.9) / chi_square(n, 0.1))
+    return min(max((spread - 1.08 - 2.5 / distances.shape[0] ** 0.5) / 0.2, 0.0), 1.0)
