@@ -62,6 +62,9 @@ SUBJECTS = {
     "softmax": Subject(xpml.LogisticRegression, {"tol": 1e-12}),
     "sgd": Subject(xpml.LinearRegression, {"solver": "sgd", "learning_rate": 1e-9} | FEW_EPOCHS),
     "pca": Subject(xpml.PCA, {"n_components": 2}),
+    "GaussianAnomalyDetector": Subject(xpml.GaussianAnomalyDetector),
+    "robust": Subject(xpml.GaussianAnomalyDetector, {"robust": True}),
+    "mixture": Subject(xpml.GaussianAnomalyDetector, {"n_components": 2}),
     "polynomials": Subject(xpml.PolynomialFeatures, {"degree": 1}),  # Or the answer outgrows X.
     "network-classifier": Subject(xpml.MLPClassifier, SMALL_NETWORK),
     "network-regressor": Subject(xpml.MLPRegressor, SMALL_NETWORK | {"solver": "lbfgs"}),

@@ -2,6 +2,7 @@
 
 from bench.jobs import (
     clicks,
+    clusters,
     descent,
     functions,
     gaussian,
@@ -28,6 +29,7 @@ ALL = [
     *gaussian.JOBS,
     *recommender.JOBS,
     *clicks.JOBS,
+    *clusters.JOBS,
     *methods.JOBS,
     *functions.JOBS,
     *large.JOBS,

@@ -109,7 +109,8 @@ def test_a_constant_column_that_changes(xp, any_size, kind, level):
 def test_float32_gives_the_float64_answer(xp32, kind):
     X = awkward_float32(kind)
     Q = np.linalg.qr(X - X.mean(0))[0]
-    assert_close(Detector().fit(xp32(X)).mahalanobis(xp32(X)), len(X) * (Q**2).sum(1), rtol=1e-3)
+    for robust, want in (False, len(X) * (Q**2).sum(1)), ("auto", Detector().fit(X).mahalanobis(X)):
+        assert_close(Detector(robust=robust).fit(xp32(X)).mahalanobis(xp32(X)), want, rtol=1e-3)
 
 
 @kinds

@@ -63,7 +63,7 @@ class FittedDensity(DensityModel):
             )
 
     def _fit_rows(self, rows: Rows, count: float) -> tuple[LeftOut, int]:
-        """Fit to rows that are so many observations. Returns the distances, and the rows left out."""
+        """Fit to rows that are so many observations. Returns distances, and the rows left out."""
         n, is_full = rows.n_features, self._is_full(rows, count)
         keeps_full = is_full or (self.covariance == "auto" and n <= _CHEAP_FEATURES)
         measure = precise_moments if keeps_full else partial(moments, diagonal=True)

@@ -7,7 +7,7 @@ from xpml.backend import Array
 from xpml.data import Rows
 from xpml.linalg.columns import quantiles
 from xpml.solvers.clusters.lloyd import Clusters, descended, misses
-from xpml.solvers.clusters.seeding import coreset, plus_plus
+from xpml.solvers.clusters.seeding import coreset, order_along_a_line, plus_plus
 from xpml.solvers.clusters.swaps import swapped
 
 _MOST_STARTS = 10
@@ -70,6 +70,8 @@ def k_means(
         centres = swapped(sample, descended(sample, centres, sample, 5, 0.0).centres)
     if given is None and sample.n_rows < rows.n_counted / 2:
         centres = descended(sample, centres, sample, 30, 1e-4 * inertia).centres
+    if given is None:  # Starts that tie would otherwise number the same clusters by their rounding.
+        centres = xp.take(centres, order_along_a_line(xp, centres[0, ...]), axis=1)
     clusters = descended(rows, centres, sample, most_steps, tol * inertia)
     usual = float(_inertias(sample.in_float64(), clusters.centres)[0]) / sample.total_weight
     if is_blurred(rows, clusters.centres, usual):  # The start was too rough to show it.

@@ -24,12 +24,11 @@ def coreset(rows: Rows, size: int, rng: Any) -> Rows:
     xp = rows.xp
     if rows.n_rows <= 1.25 * size:
         return _in_fixed_order(rows.sample(rows.n_rows))
-    marks = xp.cast(written_out(rows.sample(_LANDMARKS).X), xp.double)[None, ...]
+    dtype, rows = rows.dtype, rows.in_float64()  # So that rounding changes no draw.
+    marks = written_out(rows.sample(_LANDMARKS).X)[None, ...]
     distances = partial(_distances, xp, Centroids.of(xp, marks, rows.dtype))
     probe = rows.sample(2048)
-    usual = (
-        float(xp.sum(xp.cast(distances(probe.X), xp.double) * probe.weights())) / probe.total_weight
-    )
+    usual = float(xp.sum(distances(probe.X) * probe.weights())) / probe.total_weight
     draw = partial(
         _drawn,
         xp,
@@ -40,9 +39,8 @@ def coreset(rows: Rows, size: int, rng: Any) -> Rows:
     )
     parts = rows.sum(draw, scratch=scratch_for(marks), at_least=256)
     found, weight = (xp.concat(column) for column in zip(*parts, strict=True))
-    return type(probe)(
-        xp, found if rows.is_dense else rows.take(found).X, rows.dtype, weight=weight
-    )
+    X = xp.cast(found if rows.is_dense else rows.take(found).X, dtype)
+    return type(probe)(xp, X, dtype, weight=weight)
 
 
 def _distances(xp: Namespace, marks: Centroids, X: Array) -> Array:
@@ -53,10 +51,8 @@ def _drawn(
     xp: Namespace, distances: Any, unscale: float, share: float, seed: int, block: Block
 ) -> list[Any]:
     """A block's drawn rows, or if they are sparse their numbers; and their new weights."""
-    weight = xp.cast(block.shares(xp)[:, 0], xp.double)
-    chance = xp.minimum(
-        share * weight * (1 + xp.cast(distances(block.X), xp.double) * unscale), 1.0
-    )
+    weight = block.shares(xp)[:, 0]
+    chance = xp.minimum(share * weight * (1 + distances(block.X) * unscale), 1.0)
     # Written so that a row with a NaN is drawn, and shows.
     picked = xp.nonzero(~(row_draws(xp, seed + block.start, weight.shape[0]) >= chance))[0]
     found = (
@@ -69,10 +65,13 @@ def _drawn(
 
 def _in_fixed_order(rows: Rows) -> Rows:
     """Sorted along a line, so that draws depend neither on the rows' order nor on their copies."""
-    xp = rows.xp
-    direction = move(generator(0).normal(size=rows.n_features), xp)
-    keys = xp.matmul(xp.cast(rows.X, xp.double), direction)
-    return rows.picked(xp.argsort(keys, stable=True))
+    return rows.picked(order_along_a_line(rows.xp, rows.X))
+
+
+def order_along_a_line(xp: Namespace, X: Array) -> Array:
+    """The line is always the same, and in no special direction."""
+    direction = move(generator(0).normal(size=X.shape[1]), xp)
+    return xp.argsort(xp.matmul(xp.cast(X, xp.double), direction), stable=True)
 
 
 def plus_plus(sample: Rows, k: int, n_starts: int, rng: Any) -> Array:

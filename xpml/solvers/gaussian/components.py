@@ -63,7 +63,8 @@ def fitted(steps: Steps, sample: Rows, k: int | None, rng: Any) -> Mixture:
 
 def core(steps: Steps, sample: Rows, k: int | None, rng: Any) -> tuple[Mixture, float]:
     """A mixture of the normal rows alone, and the squared distance from it of its far tail."""
-    xp, X, weight, n = sample.xp, sample.X, sample.weights(), sample.n_features
+    xp, X, weight = sample.xp, sample.X, sample.weights()
+    n = max(int(xp.count_nonzero(steps.whole.squares)), 1)
 
     def only(is_kept: Array) -> Rows:
         return sample.but(weight=xp.where(is_kept, weight, 0.0))

@@ -49,7 +49,7 @@ class Steps:
         return mixture_of(self.whole, parts), distance / sum(totals)
 
     def _steadied(self, xp: Namespace, scatters: Array, weights: Array) -> Array:
-        """The covariances, each with a few rows' worth of the pooled one, scaled to its own size."""
+        """The covariances, each with a few rows' worth of the pooled one at its own size."""
         pooled, is_full = xp.sum(scatters, axis=0) / xp.sum(weights), scatters.ndim == 3
         own, usual = (xp.linalg.diagonal(x) if is_full else x for x in (scatters, pooled))
         sizes = xp.sum(xp.where(usual > 0, own / usual, 0.0), axis=1)
@@ -100,7 +100,7 @@ def _shares(
 def _block_sums(
     xp: Namespace, shares_of: Shares, centres: Array, is_full: bool, block: Block
 ) -> tuple[Array, ...]:
-    """For each component, Σ r, Σ r (x − centre), and the same of their products; and Σ w distance."""
+    """For each component: Σ r, Σ r (x − centre) and the same of products. Then Σ w distance."""
     distances, shares = shares_of(X := written_out(block.X))
     shares, sums, squares = block.weighted(shares), [], []
     roots = xp.sqrt(shares)

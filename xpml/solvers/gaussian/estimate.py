@@ -6,11 +6,17 @@ from typing import Any, NamedTuple
 from xpml.backend import Array
 from xpml.backend.matrices import written_out
 from xpml.data import Rows
-from xpml.linalg.moments import Moments
+from xpml.linalg.moments import Moments, moments
 from xpml.objectives.mixture import Mixture
 from xpml.solvers.gaussian import components
 from xpml.solvers.gaussian.em import Steps, mixture_of
-from xpml.solvers.gaussian.trimming import tail_heaviness, trimming, widened
+from xpml.solvers.gaussian.trimming import (
+    adjusted,
+    judged_columns,
+    tail_heaviness,
+    trimming,
+    widened,
+)
 from xpml.solvers.gaussian.wild import tamed, without
 
 # The rounds are run on a sample: of so many rows, or 30 for each feature, within so many values.
@@ -41,14 +47,19 @@ def estimate(
     xp, n, sample = rows.xp, rows.n_features, _dense_sample(rows)
     is_sample_full = is_full and (sample.n_rows == rows.n_counted or sample.n_rows >= 5 * n)
 
+    is_judged = judged_columns(sample)
+    judged = sample.but(X=sample.X * is_judged)
+
     def less_far(distances: Callable[[Array], Array], reach: float) -> Rows:
-        return without(rows, lambda X: distances(X) > reach, 3 * n + 4 * (k or 10))
+        return without(rows, lambda X: distances(X * is_judged) > reach, 4 * n + 4 * (k or 10))
 
     def steps(of: Rows, whole: Moments) -> Steps:
         return Steps(whole if is_full else whole.diagonal(), of.total_weight / of.n_counted)
 
     if robust and k != 1:
-        core, reach = components.core(steps(sample, summary), sample, k, rng)
+        core, reach = components.core(
+            steps(judged, moments(judged, diagonal=not is_full)), judged, k, rng
+        )
         summary = measure(rows := less_far(core.mahalanobis(xp.double), reach))
         sample = _dense_sample(rows)
     if k != 1:
@@ -67,9 +78,11 @@ def estimate(
                 mixture = mixture_of(summary, parts)
             return Estimate(rows, summary, mixture)
         return Estimate(rows, summary)
-    found = trimming(sample, is_sample_full)
+    found = trimming(judged, is_sample_full)
     rows = less_far(found.core.distances(xp.double), found.reach)
-    return Estimate(rows, found.adjusted(measure(rows)))
+    # A level that only anomalies have would otherwise leave its column constant.
+    floors = xp.where(is_judged > 0, found.floors, 0.01 * summary.squares / summary.weight)
+    return Estimate(rows, adjusted(measure(rows), floors, found.heaviness))
 
 
 def _dense_sample(rows: Rows) -> Rows:

@@ -19,6 +19,7 @@ _MOST_ROUNDS = 6
 _TAIL = 1e-4  # The share of a Gaussian's own rows that is left out in the end.
 # Where so many rows have one value, trimming could leave no others, so the variance gets a floor.
 _TIED, _FLOOR = 0.25, 0.1
+_FEW_VALUES = 8  # Counts and grades keep their whole variance.
 # Rows that are not Gaussian have heavier tails along weak directions than their core shows. So each
 # eigenvalue of the correlations grows by this much, but at most so many times.
 _WIDENING, _MOST_WIDENING = 0.3, 30.0
@@ -45,6 +46,17 @@ def far_tail(xp: Namespace, distances: Array, weights: Array, n: int, n_rows: fl
     return max(roughness * chi_square(n, 1 - _TAIL) * median / chi_square(n, 0.5), edge)
 
 
+def judged_columns(sample: Rows) -> Array:
+    """1 for each column that may mark a row as an anomaly, and else 0.
+
+    A rare level of a two-valued column is always far out, and no anomaly for that. But if there are
+    no other columns, those must serve.
+    """
+    xp, X = sample.xp, sample.X
+    has_more = xp.any((X > xp.min(X, axis=0)) & (X < xp.max(X, axis=0)), axis=0)
+    return xp.astype(has_more | ~xp.any(has_more), xp.double)
+
+
 class Columns(NamedTuple):
     """A dense sample's medians and deviations, and the least variance that each column may get."""
 
@@ -66,9 +78,11 @@ class Columns(NamedTuple):
         median, by_quartiles = at(0.5), (at(0.75) - at(0.25)) / 1.349
         ties = xp.matmul(weight, xp.astype(X == median, xp.double))
         is_tied = (ties > _TIED + 1 / sample.n_rows) | (by_quartiles == 0)
-        variance = xp.matmul(weight, (X - median) ** 2)
+        variance = xp.matmul(weight, (X - xp.matmul(weight, X - median) - median) ** 2)
         deviation = xp.where(is_tied, xp.sqrt(variance), by_quartiles)
-        return cls(median, deviation, xp.where(is_tied, _FLOOR * variance, 0.0))
+        n_values = 1 + xp.count_nonzero(xp.diff(xp.sort(X, axis=0, stable=False), axis=0), axis=0)
+        shares = xp.where(n_values <= _FEW_VALUES, 1.0, xp.full_like(variance, _FLOOR))
+        return cls(median, deviation, xp.where(is_tied, shares * variance, 0.0))
 
     @property
     def n_varying(self) -> int:
@@ -79,18 +93,16 @@ class Columns(NamedTuple):
 
 
 class Trimming(NamedTuple):
-    """Rows beyond `reach` of `core` are left out. `adjusted` is for the moments of the others."""
+    """Rows beyond `reach` of `core` are left out."""
 
     core: Gaussian
     reach: float
     floors: Array
     heaviness: float
 
-    def adjusted(self, summary: Moments) -> Moments:
-        return _adjusted(summary, self.floors, self.heaviness)
 
-
-def _adjusted(summary: Moments, floors: Array, heaviness: float) -> Moments:
+def adjusted(summary: Moments, floors: Array, heaviness: float) -> Moments:
+    """With each variance raised to its floor, and then widened."""
     xp = namespace_of(floors)
     lack = xp.maximum(floors * summary.weight - summary.squares, 0.0)
     scatter = summary.scatter + (lack if summary.scatter.ndim == 1 else xp.diag(lack))
@@ -104,9 +116,7 @@ def trimming(sample: Rows, is_full: bool) -> Trimming:
 
     def refitted(is_kept: Array, heaviness: float = 0.0) -> tuple[Trimming, Array]:
         kept = sample.but(weight=xp.where(is_kept, weight, 0.0))
-        core = Gaussian.of(
-            _adjusted(moments(kept, diagonal=not is_full), columns.floors, heaviness)
-        )
+        core = Gaussian.of(adjusted(moments(kept, diagonal=not is_full), columns.floors, heaviness))
         distances = core.distances(xp.double)(sample.X)
         reach = far_tail(xp, distances, weight, n, sample.n_rows * (1 if is_full else n / 2 + 1))
         # Normal rows with heavy tails reach further, too.
@@ -138,7 +148,7 @@ def widened(xp: Namespace, scatter: Array, heaviness: float) -> Array:
 
 
 def tail_heaviness(xp: Namespace, distances: Array, weights: Array, n: int) -> float:
-    """0 if the distances are spread as a Gaussian's are, rising to 1 for a quarter as much again."""
+    """From 0 if the distances are spread as a Gaussian's are, to 1 for a quarter more."""
     low, high = quantiles(xp, distances, weights, 0.1, 0.9)
     if not 0 < low < high or n < 2:
         return 0.0

@@ -70,10 +70,13 @@ def _wild_bounds(rows: Rows, summary: Moments) -> Bounds | None:
     if not xp.any(is_wide):
         return None
     low, high = ranges(rows.in_float64())
-    has_two_values = variance > (1 - 1e-6) * (high - summary.mean) * (summary.mean - low)
+    # Only a column of two values has all the variance that its ends allow; or one with a huge end.
+    has_two_values = variance > (1 - 1e-5) * (high - summary.mean) * (summary.mean - low)
+    is_level = has_two_values & (deviation == 0) & (high - low < 100)
     reach = xp.maximum(high - median, median - low)
-    columns = xp.nonzero(is_wide & ~has_two_values & (reach > GAP * deviation))[0]
-    order = xp.argsort(-xp.take(reach * reach / variance, columns), stable=True)
+    columns = xp.nonzero(is_wide & ~is_level & (reach > GAP * deviation))[0]
+    suspicion = reach / xp.where(deviation > 0, deviation, xp.sqrt(variance))
+    order = xp.argsort(-xp.take(suspicion, columns), stable=True)
     columns = xp.sort(xp.take(columns, order[: min(_MOST_COLUMNS, order.shape[0])]))
     for source in (probe, rows):  # Few columns get past the probe, with their largest value added.
         if not columns.shape[0]:
@@ -94,7 +97,7 @@ def _middle(xp: Namespace, X: Array) -> list[Array]:
 
 
 def _histogram(xp: Namespace, columns: Array, centre: Array, largest: Array, block: Block) -> Array:
-    """(columns, bins): how many rows deviate by each share of the largest deviation, but not by 0."""
+    """(columns, bins): how many rows deviate by each share of the most, other than by 0."""
     sizes = xp.abs(written_out(take_columns(xp, block.X, columns)) - centre) / largest
     bins = xp.astype(
         xp.minimum(xp.maximum(-2 * xp.log2(sizes + 1e-300), 0.0), _BINS - 1.0), xp.int64
