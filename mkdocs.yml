@@ -35,6 +35,7 @@ nav:
       - gradient-descent.md
       - neural-networks.md
       - pca.md
+      - k-means.md
       - anomaly-detection.md
       - recommender.md
   - Using them:

@@ -75,6 +75,34 @@ def anomaly_detection(left, right):
         plot.density_contours(detector, shown, ax).set_title(f"covariance={covariance!r}")
 
 
+def mixtures(left, right):
+    rng = np.random.default_rng(0)
+    X = np.vstack(
+        [rng.normal(size=(340, 2)) @ [[2, 1.5], [0, 1]], rng.normal([5, -6], 0.7, (60, 2))]
+    )
+    detector = xpml.GaussianAnomalyDetector(robust=True).fit(X)
+    plot.density_contours(detector, X, left).set_title("robust=True, with anomalies left in")
+    X = datasets.make_moons(600, noise=0.08, random_state=0)[0]
+    detector = xpml.GaussianAnomalyDetector(n_components="auto").fit(X)
+    plot.density_contours(detector, X, right).set_title('n_components="auto"')
+
+
+def k_means(left, right):
+    X = datasets.make_blobs(400, centers=3, random_state=8)[0]
+    model = xpml.KMeans(3).fit(X)
+    left.scatter(*X.T, s=12, c=[f"C{label}" for label in model.labels_])
+    left.scatter(*model.cluster_centers_.T, s=90, c="black", marker="x")
+    left.set_title("Three clusters")
+    y, x = np.mgrid[-1:1:120j, -1.5:1.5:180j]
+    picture = 0.5 + 0.5 * np.dstack(
+        [np.sin(3 * x + y), np.cos(2 * np.hypot(x, y)), np.sin(2 * x * y)]
+    )
+    model = xpml.KMeans(8).fit(picture.reshape(-1, 3))
+    right.imshow(np.hstack([picture, model.cluster_centers_[model.labels_].reshape(picture.shape)]))
+    right.set_title("A picture, and the same in eight colours")
+    right.set_axis_off()
+
+
 def recommender(left, right):
     rng = np.random.default_rng(0)
     tastes = rng.normal(size=(3, 4))[np.repeat(range(3), 10)] @ rng.normal(size=(4, 4))
@@ -97,6 +125,8 @@ for draw in (
     neural_networks,
     pca,
     anomaly_detection,
+    mixtures,
+    k_means,
     recommender,
 ):
     figure, axes = plt.subplots(1, 2, figsize=(9, 3.6), layout="constrained")

@@ -42,6 +42,11 @@ AS_IF = {
         "xpml.speed.SPARSE_PRODUCT_COST": 0,
         "xpml.speed.THREADED_COLUMN_ROWS": 0,
     },
+    "worth sampling": {
+        "xpml.speed.KMEANS_SAMPLE_ROWS": 50,
+        "xpml.speed.KMEANS_ROWS_PER_CLUSTER": 20,
+        "xpml.speed.KMEANS_SEEDING_ROWS": 10,
+    },
     "worth iterating": {
         "xpml.speed.LANCZOS_PASSES": 0,
         "xpml.speed.LANCZOS_SIDE": 30,

@@ -66,6 +66,7 @@ def test_the_digits_example(capsys):
     [
         ("anomalies", r"strangest row: \d+%"),
         ("churn", "customer leaves"),
+        ("colours", "16 colours:  6 times smaller, error 1[01]"),
         ("compression", r"accuracy 9\d"),
         ("descent", "too large for this data"),
         ("network", r"held-out accuracy: 9[4-9]"),

@@ -53,7 +53,7 @@ INLINE_JOB_BYTES = 1 << 15  # A larger formula is sent to each worker once, not 
 GATHERED_BYTES, GATHERED_BATCHES = 8 << 20, 12  # Of rows that are copied together.
 THREADED_STEP_FLOPS = 4e6  # A larger mini-batch step gives BLAS its threads back.
 # "k-means"
-KMEANS_SAMPLE_ROWS, KMEANS_ROWS_PER_CLUSTER = 20_000, 100  # The first steps are on such a sample.
+KMEANS_SAMPLE_ROWS, KMEANS_ROWS_PER_CLUSTER = 20_000, 80  # The first steps are on such a sample.
 KMEANS_SEEDING_ROWS = 3000  # The starts are tried on so many, or on 15 for each cluster.
 KMEANS_STARTS_FLOPS = 4e7  # In one step of all the starts.
 # "recommender"

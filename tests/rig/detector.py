@@ -14,7 +14,9 @@ from tests.rig.oracles import EXTENDED
 def density(draw):
     """The estimates and scores are the textbook's, whatever the units, row order and source."""
     case = draw.case(SOURCES, least_rows=4, most_values=30_000, most_columns=200)
-    model = case.fit(xpml.GaussianAnomalyDetector(draw.pick("auto", "auto", "diagonal")))
+    model = case.fit(
+        xpml.GaussianAnomalyDetector(draw.pick("auto", "auto", "diagonal"), robust=False)
+    )
     X, shares = case.X[case.weights > 0], case.weights[case.weights > 0] / case.weights.sum()
     offsets = X.astype(EXTENDED) - X[0]
     centred = (offsets - shares @ offsets).astype(float)
@@ -53,7 +55,7 @@ def _assert_same_flags_otherwise(case, model):
     order = np.roll(order, -np.argmax(case.weights[order] > 0))  # A first batch needs some weight.
     weight = None if case.weight is None else case.weight[order]
     twin = replace(case, X=case.X[order] * units, weight=weight, source=case.draw.pick(*SOURCES))
-    other = twin.fit(xpml.GaussianAnomalyDetector(model.covariance))
+    other = twin.fit(xpml.GaussianAnomalyDetector(model.covariance, robust=False))
     rows = case.xp.rounded(np.r_[case.X, 2 * case.X - case.X[order]])
     ours = case.answer(model.decision_function, rows)
     theirs = twin.answer(other.decision_function, rows * units)

@@ -4,7 +4,7 @@ import warnings
 
 import dask
 
-from tests.rig import coded, detector, linear_models, networks, penalties, transformers
+from tests.rig import clusters, coded, detector, linear_models, networks, penalties, transformers
 
 #: Each judge, and its share of a run.
 JUDGES = {
@@ -21,6 +21,8 @@ JUDGES = {
     "logistic-stream": (networks.logistic_stream, 1),
     "detector": (detector.density, 1),
     "false-alarms": (detector.false_alarms, 0.5),
+    "dirty": (clusters.dirty, 1),
+    "k-means": (clusters.k_means, 1),
     "polynomials": (transformers.polynomials, 0.2),
 }
 

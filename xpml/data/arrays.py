@@ -44,8 +44,8 @@ def as_array(data: Any, name: str) -> Array:
         return data.detach() if getattr(data, "requires_grad", False) else data
     if hasattr(type(data), "nnz"):
         raise TypeError(
-            f"{name} is sparse, but only the X of the linear models, the networks, PCA and the "
-            f"detector may be: pass {name}.toarray()."
+            f"{name} is sparse, but only the X of the linear models, the networks, PCA, k-means "
+            f"and the detector may be: pass {name}.toarray()."
         )
     if is_plain_table(data):
         return _from_columns(PlainFrame.of(data, name).to_native(), name)

@@ -30,7 +30,7 @@ class KMeans(Transformer):
     Args:
         n_clusters: k.
         init: "k-means++", or the first centres, of shape (k, n).
-        n_init: The starts to try on a sample of the rows. "auto" is up to 10, as they are cheap.
+        n_init: The starts to try on a sample of the rows. "auto" is up to 5, as they are cheap.
         max_iter: The most steps on all the rows.
         tol: The share of the inertia that a step must gain. "auto" is 1e-4, and 0 up to 20,000
             rows. The fit also ends when no row changes its cluster.

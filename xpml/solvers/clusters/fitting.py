@@ -10,8 +10,8 @@ from xpml.solvers.clusters.lloyd import Clusters, descended, misses
 from xpml.solvers.clusters.seeding import coreset, order_along_a_line, plus_plus
 from xpml.solvers.clusters.swaps import swapped
 
-_MOST_STARTS = 10
-_TRIAL_STEPS, _TRIAL_TOL = 20, 2e-3  # Enough to tell the good starts from the bad.
+_MOST_STARTS = 5
+_TRIAL_STEPS, _TRIAL_TOL = 6, 5e-3  # Enough to tell the good starts from the bad.
 _BLUR = 1e-3  # The share of a usual squared distance that float32's rounding may come to.
 
 
@@ -66,7 +66,7 @@ def k_means(
     inertia = float(_inertias(sample.in_float64(), centres)[0])
     if is_blurred(rows, centres, inertia / sample.total_weight):
         rows, sample = rows.in_float64(), sample.in_float64()
-    if given is None and sample.n_rows > speed.KMEANS_SEEDING_ROWS:
+    if given is None and sample.n_rows > 2 * speed.KMEANS_SEEDING_ROWS:
         centres = swapped(sample, descended(sample, centres, sample, 5, 0.0).centres)
     if given is None and sample.n_rows < rows.n_counted / 2:
         centres = descended(sample, centres, sample, 30, 1e-4 * inertia).centres

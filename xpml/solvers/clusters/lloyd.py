@@ -8,7 +8,7 @@ from xpml.backend.matrices import written_out
 from xpml.data import Block, Rows
 from xpml.objectives.centroids import Centroids
 
-_FRESH_STEPS = 2  # Sums start again after so many, by when any huge row has found its cluster.
+_CANCELLING = 1e7  # A change so much larger than a sum leaves too few of its digits.
 
 
 class Clusters(NamedTuple):
@@ -88,9 +88,9 @@ def descended(
 ) -> Clusters:
     """Step until no row changes its cluster, or a step lowers no inertia by over `least_gain`."""
     xp, sets = rows.xp, centres.shape[0]
-    lightest = rows.lightest / 2
+    lightest, n_spoilt = rows.lightest / 2, 1.0
     for step in range(1, most_steps + 1):
-        if step in (1, 1 + _FRESH_STEPS) or not rows.is_local:
+        if n_spoilt or not rows.is_local:
             labels = xp.full((rows.n_rows, sets), -1, dtype=xp.int64) if rows.is_local else None
             totals, weights = 0.0, 0.0
         total, weight, n_moved = cluster_sums(rows.but(note=labels), centres)
@@ -99,10 +99,17 @@ def descended(
         means = xp.where(is_empty[..., None], centres, totals / weights[..., None])
         # Moving the centres gains this much, and the rows that follow about as much again.
         gains = 2 * xp.sum(weights * xp.vecdot(means - centres, means - centres), axis=1)
-        gain, n_empty = xp.scalars(xp.max(gains), xp.sum(xp.astype(is_empty, xp.double)))
+        # Where a huge row has left a cluster, the sums start again.
+        is_spoilt = xp.vecdot(total, total) > _CANCELLING**2 * xp.vecdot(totals, totals)
+        counts = (
+            xp.sum(xp.astype(flags, xp.double)) for flags in (is_empty, is_spoilt & ~is_empty)
+        )
+        gain, n_empty, n_spoilt = xp.scalars(xp.max(gains), *counts)
+        n_spoilt += n_empty
         if not gain < xp.inf:
             rows.require_finite(gains)
         centres = reseeded(sample, means, is_empty) if n_empty else means
-        if (not n_moved or gain <= least_gain) and (not n_empty or xp.all(centres == means)):
+        is_sound = xp.all(centres == means) if n_empty else not n_spoilt
+        if (not n_moved or gain <= least_gain) and is_sound:
             return Clusters(centres, weights, step, True)
     return Clusters(centres, weights, most_steps)

@@ -13,7 +13,7 @@ from xpml.data import Block, Rows
 from xpml.objectives.centroids import Centroids
 from xpml.solvers.clusters.lloyd import descended, scratch_for
 
-_MOST_ROUNDS, _STEPS = 6, 4
+_MOST_ROUNDS, _STEPS = 5, 3
 _LEAST_GAIN = 1e-3  # Of the inertia, for a round to be worth another as deep.
 
 
@@ -25,7 +25,7 @@ def swapped(sample: Rows, centres: Array) -> Array:
         more = xp.concat([centres, found.twins(depth)], axis=1)
         more = descended(sample, more, sample, _STEPS, 0.0).centres
         fewer = xp.take(more, _Survey(sample, more).most_useful(k), axis=1)
-        trial = _Survey(sample, descended(sample, fewer, sample, _STEPS, 0.0).centres)
+        trial = _Survey(sample, descended(sample, fewer, sample, _STEPS - 1, 0.0).centres)
         if not trial.inertia < (1 - _LEAST_GAIN) * found.inertia:
             depth //= 3
         if trial.inertia < found.inertia:

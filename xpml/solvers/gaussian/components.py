@@ -16,6 +16,7 @@ from xpml.solvers.gaussian.trimming import KEPT, far_tail, quantiles
 
 _COUNTS = 1, 2, 3, 4, 5, 6, 8, 10  # Those that "auto" tries.
 _MOST_STEPS, _TRIAL_STEPS = 100, 15
+_START_ROWS = 150  # For each component.
 _SPARE = 3  # Components, so that a cluster of anomalies gets one of its own and shows.
 _LINK = 0.01  # Components that share so many of the lighter one's rows are one mode.
 _SMALL, _MOST_ANOMALIES = 0.6, 0.21  # Of the usual row's mode; and of all the rows.
@@ -32,7 +33,9 @@ def started(steps: Steps, sample: Rows, k: int, rng: Any) -> Mixture:
         return (X - whole.mean) / deviation
 
     rows = Rows(xp, scaled(sample.X), xp.double, weight=sample.weight)
-    found = k_means(rows, min(k, sample.n_counted), None, None, 20, 1e-3, rng)
+    found = k_means(
+        rows.sample(_START_ROWS * k), min(k, sample.n_counted), None, None, 20, 1e-3, rng
+    )
     centres = found.clusters.centres + found.origin
     centroids, count = Centroids.of(xp, centres, xp.double), centres.shape[1]
 

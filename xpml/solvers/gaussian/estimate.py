@@ -48,7 +48,7 @@ def estimate(
     is_sample_full = is_full and (sample.n_rows == rows.n_counted or sample.n_rows >= 5 * n)
 
     is_judged = judged_columns(sample)
-    judged = sample.but(X=sample.X * is_judged)
+    judged = sample if xp.all(is_judged > 0) else sample.but(X=sample.X * is_judged)
 
     def less_far(distances: Callable[[Array], Array], reach: float) -> Rows:
         return without(rows, lambda X: distances(X * is_judged) > reach, 4 * n + 4 * (k or 10))

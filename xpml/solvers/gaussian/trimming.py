@@ -10,7 +10,7 @@ from statistics import NormalDist
 from typing import NamedTuple
 
 from xpml.backend import Array, Namespace, namespace_of
-from xpml.data import Rows
+from xpml.data import Block, Rows
 from xpml.linalg.moments import Moments, correlations, moments
 from xpml.objectives.gaussian import Gaussian
 
@@ -66,30 +66,45 @@ class Columns(NamedTuple):
 
     @classmethod
     def of(cls, sample: Rows) -> "Columns":
-        xp, X, weight = sample.xp, sample.X, sample.weights() / sample.total_weight
-        order = xp.argsort(X.T, axis=1, stable=False)
-        reached = xp.reshape(xp.take(weight, xp.reshape(order, (-1,))), order.shape)
-        reached = xp.cumulative_sum(reached, axis=1)
-
-        def at(share: float) -> Array:
-            places = xp.count_nonzero(reached < share - 1e-9, axis=1)[:, None]
-            return xp.take_along_axis(X.T, xp.take_along_axis(order, places, axis=1), axis=1)[:, 0]
-
-        median, by_quartiles = at(0.5), (at(0.75) - at(0.25)) / 1.349
-        ties = xp.matmul(weight, xp.astype(X == median, xp.double))
-        is_tied = (ties > _TIED + 1 / sample.n_rows) | (by_quartiles == 0)
-        variance = xp.matmul(weight, (X - xp.matmul(weight, X - median) - median) ** 2)
-        deviation = xp.where(is_tied, xp.sqrt(variance), by_quartiles)
-        n_values = 1 + xp.count_nonzero(xp.diff(xp.sort(X, axis=0, stable=False), axis=0), axis=0)
-        shares = xp.where(n_values <= _FEW_VALUES, 1.0, xp.full_like(variance, _FLOOR))
-        return cls(median, deviation, xp.where(is_tied, shares * variance, 0.0))
+        xp, weight, n = sample.xp, sample.weights() / sample.total_weight, sample.n_features
+        step = max((1 << 17) // sample.n_rows, 1)  # Columns are sorted a few at a time.
+        parts = (sample.X[:, j : min(j + step, n)].T for j in range(0, n, step))
+        found = zip(*(_described(xp, part, weight) for part in parts), strict=True)
+        return cls(*map(xp.concat, found))
 
     @property
     def n_varying(self) -> int:
         return max(int(namespace_of(self.median).count_nonzero(self.deviation)), 1)
 
-    def standardised(self, X: Array) -> Array:
-        return namespace_of(X).where(self.deviation > 0, (X - self.median) / self.deviation, 0.0)
+    def distances(self, block: Block) -> Array:
+        xp = namespace_of(self.median)
+        scores = xp.where(self.deviation > 0, (block.X - self.median) / self.deviation, 0.0)
+        return xp.vecdot(scores, scores)
+
+
+def _described(xp: Namespace, columns: Array, weight: Array) -> tuple[Array, Array, Array]:
+    """The fields of `Columns`, from some of them as rows, and weights that add up to 1."""
+    order = xp.argsort(columns, axis=1, stable=False)
+    ranked = xp.take_along_axis(columns, order, axis=1)
+    reached = xp.reshape(xp.take(weight, xp.reshape(order, (-1,))), order.shape)
+    reached = xp.cumulative_sum(reached, axis=1)
+
+    def at(share: float) -> Array:
+        places = xp.count_nonzero(reached < share - 1e-9, axis=1)[:, None]
+        return xp.take_along_axis(ranked, places, axis=1)[:, 0]
+
+    median, by_quartiles = at(0.5), (at(0.75) - at(0.25)) / 1.349
+    gaps = columns - median[:, None]
+    ties = xp.matmul(xp.astype(gaps == 0, xp.double), weight)
+    is_tied = (ties > _TIED + 1 / weight.shape[0]) | (by_quartiles == 0)
+    variance = xp.matmul((gaps - xp.matmul(gaps, weight)[:, None]) ** 2, weight)
+    is_few = xp.count_nonzero(ranked[:, 1:] > ranked[:, :-1], axis=1) < _FEW_VALUES
+    floors = xp.where(is_few, variance, _FLOOR * variance)
+    return (
+        median,
+        xp.where(is_tied, xp.sqrt(variance), by_quartiles),
+        xp.where(is_tied, floors, 0.0),
+    )
 
 
 class Trimming(NamedTuple):
@@ -122,8 +137,7 @@ def trimming(sample: Rows, is_full: bool) -> Trimming:
         # Normal rows with heavy tails reach further, too.
         return Trimming(core, reach * (1 + heaviness / 2), columns.floors, heaviness), distances
 
-    scores = columns.standardised(sample.X)
-    distances, is_kept = xp.vecdot(scores, scores), weight < 0
+    distances, is_kept = sample.map(columns.distances, scratch=3 * sample.n_features), weight < 0
     for _ in range(_MOST_ROUNDS):
         was_kept, is_kept = is_kept, distances <= quantiles(xp, distances, weight, KEPT)[0]
         found, distances = refitted(is_kept)
