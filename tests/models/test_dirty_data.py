@@ -42,6 +42,32 @@ def test_wild_cells_are_left_out(xp, m, count):
     assert Detector(robust=False).fit(xp(X)).n_excluded_ == 0
 
 
+@pytest.mark.parametrize(("m", "count"), [(100, 3), (1000, 10), (10_000, 20)])
+def test_a_mild_wild_value_does_not_shield_the_huge_ones(m, count):
+    missed = 0
+    for seed in range(20):
+        X = readings(m, seed)
+        X[:count, 2] += 10 ** np.random.default_rng(seed).uniform(1, 4, count)
+        missed += not Detector().fit(X).is_anomaly([[20, 20, 45]])[0]
+    assert missed <= 2  # Values that thin out evenly are a heavy tail.
+
+
+@pytest.mark.parametrize("size", [10, 100])
+def test_a_short_glitch_is_no_shift(size):
+    X = readings(3000)
+    X[2000:2040, 2] = -999
+    assert streamed(Detector(), X, size).n_excluded_ == 40 == Detector().fit(X).n_excluded_
+
+
+def test_a_heavy_row_is_a_mode_and_the_callers_weights_are_not_kept():
+    X, weight = readings(1000), np.r_[500.0, np.ones(999)]
+    X[0] = 1000
+    assert Detector().fit(X, sample_weight=weight).n_excluded_ == 0
+    model = Detector(robust=True).fit(X[1:], sample_weight=(ones := np.ones(999)))
+    ones[:] = X[1:, 0] > 20
+    assert_near(model.partial_fit(readings(100, 1)).mean_, np.full(3, 20), 0.01)
+
+
 def test_a_wild_row_of_a_wide_table_and_a_wild_value_in_a_sparse_column():
     X = datasets.correlated(50, 600)
     X[3] = 99999
@@ -165,6 +191,12 @@ def test_robust_copes_with_discrete_and_constant_columns(xp):
     assert host(model.is_anomaly(xp(X[:200]))).all()
     assert host(model.is_anomaly(xp(rows(3000, 1)))).mean() < 0.04
     assert not host(Detector(robust=True).fit(xp(X[:, 6:])).is_anomaly(xp(X[:, 6:]))).any()
+
+
+def test_robust_keeps_the_values_of_a_column_that_is_mostly_zero():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(8000, 3)) * (rng.random((8000, 3)) < [1, 1, 0.15])
+    assert Detector(robust=True).fit(X[:3000]).is_anomaly(X[3000:]).mean() < 0.03
 
 
 def test_a_robust_stream():

@@ -73,8 +73,8 @@ def test_a_folded_in_user_and_item_solve_the_papers_equations(xp64, monkeypatch)
         c[chosen] += 3 * np.array(counts)
         return np.linalg.solve(other.T * c @ other + 2 * np.eye(3), c[chosen] @ other[chosen])
 
-    model.fold_in([[99, 0], [99, 3], [99, 0]], sample_weight=[1, 2, 4])
-    want = solved(host(model.item_factors_), [0, 3], [5, 2])
+    model.fold_in([[99, item] for item in (0, 3, 0, 4, 5, 6)], sample_weight=[1, 2, 4, 1, 1, 1])
+    want = solved(host(model.item_factors_), [0, 3, 4, 5, 6], [5, 2, 1, 1, 1])
     assert_near(host(model.user_factors_)[-1], want, 1e-9)
     assert_near(model.predict([[99, 7]]), [want @ host(model.item_factors_)[7]], 1e-9)
     model.fold_in([[user, 777] for user in range(10)])
@@ -266,6 +266,26 @@ def test_clicks_are_cross_validated_and_take_no_users_times_items():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 60e6
+
+
+def test_extreme_weights_and_later_changes_of_settings():
+    for weights in np.r_[1e-60, COUNTS[1:]], COUNTS * 1e307:
+        assert np.isfinite(fit(PAIRS, None, weights).recommend().scores).all()
+    model = fit(PAIRS, RATINGS, center="item_mean").set_params(center="biases")
+    model.items_[:] = 0
+    assert model.fold_in([[user, 77] for user in range(20)], [5] * 20).predict([[30, 77]]) > 4.5
+    before = model.similar_items(0).scores
+    model.fold_in([[100 + user, 24] for user in range(2000)], [3] * 2000)
+    assert_close(model.similar_items(0).scores, before)
+
+
+def test_one_click_gives_no_worse_a_list_than_none():
+    pairs = movielens()[0]
+    is_new = pairs[:, 0] % 4 == 0
+    model, theirs = fit(pairs[~is_new], n_factors=32), pairs[is_new]
+    firsts = np.unique(theirs[:, 0], return_index=True)[1]
+    popular = model.score(rest := np.delete(theirs, firsts, axis=0))
+    assert model.fold_in(theirs[firsts]).score(rest) > popular
 
 
 def test_a_warm_start_on_clicks():

@@ -99,6 +99,9 @@ def test_empty_clusters_are_reseeded(xp):
     assert sorted(host(model.cluster_centers_)[:, 0]) == [0.5, 10.5, 20.5]
     with pytest.warns(xpml.ConvergenceWarning, match="only 2 distinct"):
         assert KMeans(3).fit(xp([[1.0], [1], [2], [2]])).inertia_ == 0
+    for seed in range(5):
+        with pytest.warns(xpml.ConvergenceWarning, match="only 5 distinct"):
+            assert KMeans(8).fit(xp(blobs(5, 2, 5, seed=seed).repeat(50, 0))).n_iter_ < 10
 
 
 def test_a_stream_keeps_each_centre_the_mean_of_its_rows(xp):
@@ -112,6 +115,17 @@ def test_a_stream_keeps_each_centre_the_mean_of_its_rows(xp):
     assert KMeans(2, [[0], [9]]).partial_fit([[1]]).partial_fit(
         [[8]]
     ).cluster_centers_.tolist() == [[1], [8]]
+
+
+def test_given_centres_wait_for_their_rows_in_a_sorted_stream():
+    centres = np.array([[0, 0], [8, 0], [0, 8]])
+    X, model = (
+        np.random.default_rng(0).normal(size=(900, 2)) + centres.repeat(300, 0),
+        KMeans(3, centres),
+    )
+    for batch in np.split(X, 9):
+        model.partial_fit(batch)
+    assert_close(model.cluster_centers_, centres, atol=0.2)
 
 
 def test_a_frame_of_centres_is_matched_by_name():

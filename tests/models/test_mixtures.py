@@ -152,6 +152,24 @@ def test_after_a_jump_the_old_level_is_forgotten(settings, size):
     assert model.is_anomaly([[0, 0], [107, 100]]).all()
 
 
+def test_a_change_does_not_blind_the_other_columns():
+    rng = np.random.default_rng(0)
+    model = Detector(half_life=1000).partial_fit(np.c_[rng.normal(size=3000), np.zeros(3000)])
+    model.partial_fit(np.c_[rng.normal(size=100), np.arange(100) < 30])
+    assert model.is_anomaly([[15, 0]])
+
+
+@pytest.mark.parametrize("settings", [{}, {"robust": True}], ids=str)
+def test_a_half_life_counts_rows_whatever_their_weights(settings):
+    X = np.random.default_rng(0).normal(size=(2400, 1)) + (np.arange(2400) >= 2000)[:, None]
+    plain, heavy = (Detector(half_life=1000, **settings) for _ in range(2))
+    for batch in np.split(X, 24):
+        plain.partial_fit(batch), heavy.partial_fit(batch, sample_weight=100)
+    assert_close(heavy.mean_, plain.mean_, atol=0.07)
+    heavy.set_params(half_life=50).partial_fit(X[:1000], sample_weight=np.arange(1000) < 100)
+    assert abs(heavy.mean_[0]) < 0.8
+
+
 @pytest.mark.parametrize(
     "setting",
     [{"robust": "yes"}, {"n_components": 0}, {"half_life": 0}, {"n_components": 1.5}],

@@ -18,12 +18,14 @@ from xpml.files.fields import Fields
 
 def pair_columns(pairs: Any, name: str = "pairs") -> tuple[list[Array], list[str] | None]:
     """The two columns, each in its own type, and their names if they have any."""
+    if hasattr(pairs, "nnz"):
+        raise TypeError(f"{name} is a sparse matrix: xpml.ratings_from_matrix makes pairs of one.")
     frame, names = as_frame(pairs, name), None
     table = as_array(pairs, name) if frame is None else frame
     if len(table.shape) != 2 or table.shape[1] != 2 or table.shape[0] == 0:
         raise ValueError(
             f"{name} must have at least one row, and two columns, user then item; but it has "
-            f"shape {tuple(table.shape)}."
+            f"shape {tuple(table.shape)}. Ratings and weights are arguments of their own."
         )
     if frame is None:
         return [table[:, 0], table[:, 1]], None

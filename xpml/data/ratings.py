@@ -157,7 +157,7 @@ class Ratings:
         ones = namespace_of(self.values).ones_like
         return self if self.weights is not None else replace(self, weights=ones(self.values))
 
-    def replace(self, rows: Array, lists: "Ratings") -> None:
+    def overwrite(self, rows: Array, lists: "Ratings") -> None:
         """Give `rows` these lists, in time that depends on them alone. There must be room."""
         xp, end = namespace_of(self.counts), self.used + lists.used
         self.others[self.used : end], self.values[self.used : end] = lists.others, lists.values

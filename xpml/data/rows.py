@@ -36,7 +36,7 @@ class Rows(Dataset):
         parts = {"X": self.X, "y": self.y, "weight": self.weight}
         return self.but(**{name: _taken(values, numbers) for name, values in parts.items()})
 
-    def sample(self, count: int) -> Self:
+    def sample(self, count: int) -> "Rows":
         """At most `count` rows that have weight, from all over the data, as formulas see them."""
         block = self.probe(count) if self.counted is None else self.take(self._scattered(count))
         weight = None if block.weight is None else self.xp.cast(block.weight, self.xp.double)

@@ -60,6 +60,15 @@ def flag(name: str, value: Any) -> bool:
     raise TypeError(f"{name} must be True or False, not {value!r}.")
 
 
+def flag_or_auto(name: str, value: Any) -> bool | None:
+    """`None` for "auto", and otherwise a bool."""
+    if isinstance(value, (bool, np.bool_)):
+        return bool(value)
+    if isinstance(value, str) and value == "auto":
+        return None
+    raise TypeError(f"{name} must be True, False or 'auto', not {value!r}.")
+
+
 def choice(name: str, value: Any, *options: str | None) -> Any:
     """`value`, which must be one of `options`."""
     if (value is None or isinstance(value, str)) and value in options:

@@ -11,7 +11,7 @@ _RENAMED = {
     "_summary_": "moments",
 }
 _RESUMING = {
-    *("moments", "scatter_root", "count", "stream", "penalty", "added", "weight_unit"),
+    *("moments", "scatter_root", "count", "stream", "penalty", "added", "weight_unit", "center"),
     *("distances", "distances_of_fit", "reservoir", "tuning", "quarantine", "unused"),
 }
 
@@ -32,6 +32,7 @@ def from_format_1(entry: dict[str, Any]) -> dict[str, Any]:
     if kind == "CollaborativeFilter":
         params = params | {"rank_by": "rating", "confidence": "auto"}
         state |= {"interest": None, "added": None, "weight_unit": 1.0}
+        state["center"] = params["center"] if params["center"] in ("biases", "item_mean") else None
     if kind == "GaussianAnomalyDetector":
         params = params | {"robust": False, "n_components": 1, "half_life": None}
         state |= {"mixture": None, "n_excluded": 0, "quarantine": None, "unused": 0.0}

@@ -2,6 +2,7 @@
 
 from typing import Any, NoReturn, Self
 
+from xpml.backend import Array
 from xpml.backend.random import generator
 from xpml.base.saving import declare_features
 from xpml.files.fields import Field, Fields
@@ -97,7 +98,12 @@ class GaussianAnomalyDetector(StreamedDensity):
                     None,
                     Reservoir.of(rows, generator(self.random_state)),
                 )
+            self._limit_weight(rows.n_counted)
         return self
+
+    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """Fit to X, and `predict` for the same rows."""
+        return self.fit(X, y, sample_weight).predict(X)
 
 
 def _refuse_too_few(count: str, n: int) -> NoReturn:

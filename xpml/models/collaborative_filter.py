@@ -17,9 +17,10 @@ from xpml.data.labels import items
 from xpml.data.ratings import Ratings, less_means, with_room
 from xpml.exceptions import warn
 from xpml.files.fields import Field, Fields
-from xpml.models.factor_updates import OVERFLOW, UpdatedFactors
+from xpml.models.factor_updates import UpdatedFactors
 from xpml.optimize.monitor import Progress
 from xpml.solvers.recommender.als import FactorPenalty
+from xpml.solvers.recommender.folding import OVERFLOW
 from xpml.solvers.recommender.interest import Confidence, Interest, usual_penalty
 from xpml.solvers.recommender.training import FactorProblem, Lists
 
@@ -66,6 +67,7 @@ class CollaborativeFilter(Monitored, UpdatedFactors):
     n_factors: int
     l2: float | str
     confidence: float | str
+    center: str | None
     solver: str
 
     def __init__(
@@ -103,6 +105,7 @@ class CollaborativeFilter(Monitored, UpdatedFactors):
             users.require(users.finite(None, width).shape[0] > n_users, f"more than {n_users} rows")
             fitted["scale", "_scale_"].positive()
             fitted["range", "_range_"].each(Field.number, 2)
+            resuming.nullable("center", "_center_").text("biases", "item_mean")
             resuming["penalty", "_penalty_"].record(FactorPenalty)
         fitted["history", "_history_"].record(Ratings, n_users, n_items)  # To exclude what is seen.
         fitted["mean", "mean_"].number()
@@ -138,7 +141,9 @@ class CollaborativeFilter(Monitored, UpdatedFactors):
             self._pair_names_, self._interest_, self._added_, self.mean_ = names, None, None, 0.0
             # The automatic settings take weights in any units, and a given λ or α as they are.
             is_relative = given.weights is not None and "auto" == self.l2 == self.confidence
-            self._weight_unit_ = float(xp.mean(given.weights)) if is_relative else 1.0
+            self._weight_unit_ = (
+                float(xp.sum(given.weights / given.users.codes.shape[0])) if is_relative else 1.0
+            )
             entries = self._entries(xp, given, given.users.codes, given.items.codes, dtype)
             history = Ratings.of(xp, entries, len(self._user_ids_), n_items, ratings is None)
             del given, entries
@@ -213,7 +218,7 @@ class CollaborativeFilter(Monitored, UpdatedFactors):
 
     def _measure(self, xp: Namespace, history: Ratings) -> FactorPenalty:
         """Set the ratings' mean, scale and range, and return the penalty on that scale."""
-        center = settings.choice("center", self.center, "biases", "item_mean", None)
+        center = self._center_ = settings.choice("center", self.center, "biases", "item_mean", None)
         l2, values = settings.unless_auto(settings.number, "l2", self.l2), history.values
         weight = None if history.weights is None else xp.cast(history.weights, xp.double)
         rows = Rows(xp, values[:, None], xp.double, weight=weight)
@@ -264,5 +269,5 @@ class CollaborativeFilter(Monitored, UpdatedFactors):
             tables = self._solve(problem, 1.0, self.n_factors)
         if not (strengths is None or xp.all_finite(tables[0])):
             raise ValueError(OVERFLOW)
-        counts = xp.take(lists.sides[1].counts, lists.sides[1].ranks)
+        counts = [xp.take(side.counts, side.ranks) for side in lists.sides]
         self._interest_ = Interest.of(tables, counts, confidence, penalty)

@@ -29,8 +29,7 @@ class FittedDensity(DensityModel):
     _count_: float
 
     def _robustness(self) -> bool | None:
-        is_auto = isinstance(self.robust, str) and self.robust == "auto"
-        return None if is_auto else settings.flag("robust", self.robust)
+        return settings.flag_or_auto("robust", self.robust)
 
     def _n_components(self) -> int | None:
         k = settings.unless_auto(settings.integer, "n_components", self.n_components)

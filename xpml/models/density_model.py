@@ -155,10 +155,6 @@ class DensityModel(Estimator):
         """−1 for each anomaly and +1 for each normal row, as in scikit-learn."""
         return self._from_scores(X, lambda xp, s: 1 - 2 * xp.astype(s < self.threshold_, xp.int64))
 
-    def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
-        """Fit to X, and `predict` for the same rows."""
-        return self.fit(X, y, sample_weight).predict(X)
-
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The mean log density of X."""
         require_aligned(X=X, sample_weight=sample_weight)

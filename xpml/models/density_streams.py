@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from xpml.backend.random import generator
 from xpml.data import Rows, settings
-from xpml.linalg.moments import Moments, moments
+from xpml.linalg.moments import Moments, moments, require_square
 from xpml.models.density_fitting import MANY_FEATURES, FittedDensity
 from xpml.solvers.gaussian.calibration import Distances, Reservoir
 from xpml.solvers.gaussian.left_out import LeftOut
@@ -16,6 +16,7 @@ from xpml.solvers.gaussian.quarantine import Quarantine
 
 _PIECES, _REMEMBERED = 4, 12  # A batch is cut into so many for each of its last so many half-lives.
 _DISTANCES_PER_HALF_LIFE = 5000
+_MOST_SURPRISE = 2.0
 _STALE = 0.02  # A fit by rounds is repeated once this share of its rows' weight is new.
 
 
@@ -69,12 +70,15 @@ class StreamedDensity(FittedDensity):
                 ages = xp.arange(stop - start - 1, -1, -1, dtype=xp.double)
                 weight = weight * xp.maximum(0.5 ** (ages / half_life), 1e-100)
             piece = rows.but(X=rows.X[start:stop, ...], weight=weight, first_row=start)
-            yield piece, max(0.5 ** ((stop - start) / half_life), 1e-100) * self._excess()
+            yield piece, max(0.5 ** ((stop - start) / half_life), 1e-100)
 
-    def _excess(self) -> float:
-        """The factor that leaves a large `fit` no more weight than a stream can ever have."""
-        most = (self._half_life() or math.inf) / math.log(2)
-        return most / self._count_ if self._count_ > 2 * most else 1.0
+    def _limit_weight(self, n_rows: int) -> None:
+        """Leave a fit to so many rows no more weight than a stream that forgets can ever have."""
+        factor = min((self._half_life() or math.inf) / math.log(2) / n_rows, 1.0)
+        if not self._takes_rounds:
+            self._fade(factor)
+        elif self._reservoir_ and factor < 1:
+            self._reservoir_, self._count_ = self._reservoir_.thinned(factor), self._count_ * factor
 
     # By rounds
 
@@ -123,58 +127,61 @@ class StreamedDensity(FittedDensity):
         return admitted, starts_afresh
 
     def _add_to_moments(self, rows: Rows) -> None:
-        summary, kind = vars(self).get("_summary_"), self._kind_of_covariance()
-        self._is_full(rows, self._count_)  # Refuses a covariance that could never fit.
-        is_diagonal = kind == "diagonal" or (kind == "auto" and rows.n_features > MANY_FEATURES)
-        is_diagonal = is_diagonal if summary is None else summary.scatter.ndim == 1
+        summary = vars(self).get("_summary_")
+        is_diagonal = self._stays_diagonal(rows) if summary is None else summary.scatter.ndim == 1
         admitted, starts_afresh = self._admission(rows, summary)
         if not admitted:
             return
         if starts_afresh:
-            summary = self._reservoir_ = None
-        seen = 0.0 if starts_afresh else self._count_
-        # Once it forgets, what a detector has made of fresh rows is the best guide to the next.
-        is_forgetting = (
-            summary is not None
-            and self.half_life is not None
-            and (self._reservoir_ is None or 2 * seen >= self.half_life)
-        )
-        fresh = [self._fresh_distances(part) for part in admitted] if is_forgetting else []
-        unseen = 0 if summary is None else self._rows_from_fit()
+            summary, self._reservoir_, self._count_ = None, None, 0.0
+        seen, from_fit = self._count_, 0 if summary is None else self._rows_from_fit()
+        is_mature = self._reservoir_ is None or 2 * seen >= (self.half_life or 0)
+        is_forgetting = summary is not None and self.half_life is not None and is_mature
         for part in admitted:
             batch = moments(part.in_float64(), diagonal=is_diagonal)
             summary = batch if summary is None else summary + batch
-        self._count_ = seen + sum(part.count for part in admitted)
+            self._count_ += part.count
+        assert summary is not None
         if is_forgetting:
-            is_full = self._is_full(
-                rows, 2 * self._count_
-            )  # Fading rows are worth twice their weight.
-            self._keep_gaussian(summary, summary if is_full else summary.diagonal(), rows)
-            self._distances_ = sum(fresh, self._distances_).recounted()
-            self._earlier_ = self._reservoir_ = None
+            self._follow(summary, admitted, rows)
         else:
-            self._recalibrate(summary, admitted, rows, seen, unseen)
+            self._recalibrate(summary, admitted, rows, seen, from_fit)
 
-    def _fresh_distances(self, rows: Rows) -> Distances:
-        """Those of a sample of rows that the fit has yet to see."""
-        xp, distances = rows.xp, self._density.distances(rows.xp.double)
-        most = math.ceil(_DISTANCES_PER_HALF_LIFE * min(rows.n_rows / (self.half_life or 1), 1))
-        sample = rows.in_float64().sample(most)
-        found = LeftOut(xp.minimum(distances(sample.X), 1e300), sample.weights(), sample.n_rows)
-        return Distances.of(found, rows.total_weight)
+    def _stays_diagonal(self, rows: Rows) -> bool:
+        kind = self._kind_of_covariance()
+        if kind == "full":
+            require_square(rows.xp, rows.n_features, "use covariance='diagonal'")
+        return kind == "diagonal" or (kind == "auto" and rows.n_features > MANY_FEATURES)
+
+    def _follow(self, summary: Moments, admitted: list[Rows], like: Rows) -> None:
+        """Calibrate by the distances that rows had before they were learnt, as the next will."""
+        xp, before = like.xp, self._density.distances(like.xp.double)
+        is_full = self._is_full(like, 2 * self._count_)  # Fading rows are worth twice their weight.
+        self._keep_gaussian(summary, summary if is_full else summary.diagonal(), like)
+        after = self._density.distances(xp.double)
+        for rows in admitted:
+            share = min(rows.n_rows / (self.half_life or 1), 1)
+            sample = rows.in_float64().sample(math.ceil(_DISTANCES_PER_HALF_LIFE * share))
+            # The first rows after a jump were far, but once it is learnt, no others will be.
+            distances = xp.minimum(before(sample.X), _MOST_SURPRISE * after(sample.X))
+            found = LeftOut(distances, sample.weights(), sample.n_rows)
+            self._distances_ += Distances.of(found, rows.total_weight)
+        self._distances_ = self._distances_.recounted()
+        self._earlier_ = self._reservoir_ = None
 
     def _recalibrate(
-        self, summary: Moments, admitted: list[Rows], like: Rows, seen: float, unseen: float
+        self, summary: Moments, admitted: list[Rows], like: Rows, seen: float, from_fit: float
     ) -> None:
         """By a sample of the stream's rows, each left out of the fit in turn."""
         inflation = self._gaussian_.inflation(seen) if self._earlier_ else 1.0
         sample, rng = self._reservoir_, generator(self.random_state, int(seen))
         for part in admitted:
             sample = self._reservoir_ = Reservoir.extended(sample, part.but(dtype=like.dtype), rng)
-        found = self._keep(summary, like, self._count_, self._reservoir_.left_out, unseen)
-        self._distances_ = Distances.of(found, self._reservoir_.total_weight)
+        assert sample is not None
+        found = self._keep(summary, like, self._count_, sample.left_out, from_fit)
+        self._distances_ = Distances.of(found, sample.total_weight)
         # The distances from `fit` grow stale, so they only fill in while its rows are the most.
-        if self._earlier_ and 2 * self._reservoir_.total_weight < self._gaussian_.weight:
+        if self._earlier_ and 2 * sample.total_weight < self._gaussian_.weight:
             shrink = self._gaussian_.inflation(self._count_) / inflation
             self._earlier_ = replace(self._earlier_, values=self._earlier_.values * shrink)
             self._distances_ = self._earlier_ + self._distances_

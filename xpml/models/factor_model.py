@@ -61,12 +61,12 @@ class FactorModel(Estimator):
     @property
     def users_(self) -> Array:
         """The user ids, in the order of the rows of their factors."""
-        return move(self._user_ids_.all(), self._xp)
+        return move(self._user_ids_.all().copy(), self._xp)
 
     @property
     def items_(self) -> Array:
         """The item ids: those of the fit, sorted, and then any that `fold_in` has added."""
-        return move(self._item_ids_.all(), self._xp)
+        return move(self._item_ids_.all().copy(), self._xp)
 
     @property
     def user_factors_(self) -> Array:
@@ -215,9 +215,8 @@ class FactorModel(Estimator):
             if self._has_ratings:
                 liking = products(self._user_table_, self._item_table_)
                 biases = xp.asarray(liking.queries[:, -1], copy=True)
-                liking.queries[:, -1] = (
-                    1.0  # To pick up the item's bias. The user's changes no order.
-                )
+                # To pick up the item's bias. The user's changes no order.
+                liking.queries[:, -1] = 1.0
             if interest is not None:
                 if liking is not None and xp.any((usual := self._item_table_[:1, :]) != 0):
                     liking = liking._replace(candidates=liking.candidates - usual)  # Not centred.
@@ -249,7 +248,7 @@ class FactorModel(Estimator):
                 if self._has_ratings:
                     parts = _directions(xp, table) * 0.75**0.5, directions * 0.25**0.5
                     directions = xp.concat(parts, axis=1)
-                counts = table[:, -1:] * len(self._user_ids_)
+                counts = table[:, -1:] * self._user_ids_.ids.shape[0]
                 trust = counts / (counts + _DOUBTFUL_COUNT)
 
             def itself(part: slice) -> tuple[Array, Array]:

@@ -15,13 +15,11 @@ from xpml.models.factor_model import FactorModel
 from xpml.solvers.recommender.als import FactorPenalty
 from xpml.solvers.recommender.folding import Changed, Edits, fold_choices, fold_ratings
 
-OVERFLOW = "The ratings or weights are so large that the computation overflows."
-
 
 class UpdatedFactors(FactorModel):
     """A recommender that takes more interactions without a refit."""
 
-    center: str | None
+    _center_: str | None  # That of the fit.
     _penalty_: FactorPenalty
     _weight_unit_: float  # What weights are divided by.
     _added_: Ratings | None  # The lists of the items that `fold_in` has added.
@@ -36,9 +34,9 @@ class UpdatedFactors(FactorModel):
         self, xp: Namespace, given: Interactions, who: Array, what: Array, dtype: Any
     ) -> Entries:
         """A click's value is its weight. Ratings are still in their own units."""
-        weights = (
-            None if given.weights is None else xp.cast(given.weights / self._weight_unit_, dtype)
-        )
+        weights = given.weights
+        if weights is not None:  # One that float32 would round to 0 must still count.
+            weights = xp.cast(xp.maximum(weights / self._weight_unit_, 1e-30), dtype)
         if given.ratings is not None:
             return Entries(who, what, given.ratings, weights)
         ones = xp.full(who.shape[0], 1 / self._weight_unit_, dtype=dtype)
@@ -54,14 +52,12 @@ class UpdatedFactors(FactorModel):
         >>> model.fold_in([["cy", "Up"], ["ann", "Heat"]]).items_.tolist()
         ['Big', 'Jaws', 'Up', 'Heat']
         """
+        if self._adds_nothing(sample_weight):
+            return self
         with (xp := self._xp).active():
             if (ratings is not None) != self._has_ratings:
-                had, remedy = (
-                    ("ratings", "give some") if self._has_ratings else ("clicks", "give none")
-                )
-                raise ValueError(
-                    f"This model was fitted on {had}, but fold_in got the other kind: {remedy}."
-                )
+                had, remedy = ("ratings", "pass") if self._has_ratings else ("clicks", "leave out")
+                raise ValueError(f"This model was fitted on {had}, so {remedy} ratings in fold_in.")
             given = read_interactions(xp, pairs, ratings, sample_weight, self._pair_names_, False)
             who, new_users = _placed(xp, self._user_ids_, given.users, "user")
             what, new_items = _placed(xp, self._item_ids_, given.items, "item")
@@ -73,9 +69,9 @@ class UpdatedFactors(FactorModel):
                 n_fitted = self._item_ids_.ids.shape[0]
                 if things is not None:
                     added = self._added_lists().with_room(sizes[1] - n_fitted, things.lists.used)
-                    added.replace(things.positions - n_fitted, things.lists)
+                    added.overwrite(things.positions - n_fitted, things.lists)
                     self._added_ = added
-                history.replace(who, users.lists)
+                history.overwrite(who, users.lists)
                 self._history_ = history
                 self._user_ids_.add(new_users)
                 self._item_ids_.add(new_items)
@@ -137,11 +133,11 @@ class UpdatedFactors(FactorModel):
             self._user_table_, self._item_table_ = tables = roomy(
                 self._user_table_, self._item_table_
             )
-            if things is not None and self.center is None:  # Zeros would predict a rating of 0.
+            if things is not None and self._center_ is None:  # Zeros would predict a rating of 0.
                 xp = self._xp
                 new = things.positions[things.positions >= len(self._item_ids_)]
                 edits.put(tables[1], new, xp.take(tables[1], 0 * new, axis=0))
-            fold_ratings(edits, tables, users, things, self._penalty_, self.center == "item_mean")
+            fold_ratings(edits, tables, users, things, self._penalty_, self._center_ == "item_mean")
         if self._interest_ is not None:
             user_table, item_table = roomy(self._interest_.users, self._interest_.items)
             self._interest_ = replace(self._interest_, users=user_table, items=item_table)

@@ -10,12 +10,12 @@ from xpml.backend.random import generator
 from xpml.base.saving import declare_features
 from xpml.base.transformer import Transformer
 from xpml.data import Block, Rows, settings
-from xpml.data.arrays import require_finite
+from xpml.data.arrays import is_float32, require_finite
 from xpml.data.tables import read_table
 from xpml.exceptions import ConvergenceWarning, warn
 from xpml.files.fields import Fields
 from xpml.objectives.centroids import Centroids
-from xpml.solvers.clusters.fitting import k_means
+from xpml.solvers.clusters.fitting import k_means, near_origin
 from xpml.solvers.clusters.lloyd import cluster_sums, reseeded, scratch_for
 
 _MOST_CLUSTERS = 100_000  # A stated limit.
@@ -99,16 +99,19 @@ class KMeans(Transformer):
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Add rows to their nearest clusters, whose centres stay the means of all they were given.
 
-        The first call is `fit`, so it needs rows from every cluster.
+        Without given centres the first call is `fit`, so it needs rows from every cluster.
         """
         if self._adds_nothing(sample_weight):
             return self
         with self._fitting(X, sample_weight, resume=True) as rows:
             if not self.__sklearn_is_fitted__():
-                self._start(rows, is_stream=True)
-                return self
+                if (given := self._given(rows.xp, self._n_clusters())) is None:
+                    self._start(rows, is_stream=True)
+                    return self
+                self.cluster_centers_, self._origin_, self.n_iter_ = given, near_origin(rows)[1], 0
+                self._weights_ = rows.xp.zeros_like(given[:, 0])
             xp, origin = rows.xp, self._origin_
-            rows = self._kept_as(rows, self._needs_float64_).but(shift=origin)
+            rows = self._kept_as(rows, not is_float32(self.cluster_centers_)).but(shift=origin)
             centres = (xp.cast(self.cluster_centers_, xp.double) - origin)[None, ...]
             totals, weights, _ = cluster_sums(rows.in_float64(), centres)
             rows.require_finite(totals)
@@ -116,7 +119,7 @@ class KMeans(Transformer):
             centres = centres + xp.where(
                 joined > 0, (totals - weights[..., None] * centres) / joined, 0.0
             )
-            if xp.any(joined == 0):
+            if isinstance(self.init, str) and xp.any(joined == 0):
                 centres = reseeded(
                     rows.in_float64().sample(_FEW_ROWS), centres, joined[..., 0] == 0
                 )
@@ -124,13 +127,16 @@ class KMeans(Transformer):
             self._keep(centres, joined[0, :, 0], rows)
         return self
 
-    def _start(self, rows: Rows, is_stream: bool) -> None:
-        xp, k = rows.xp, settings.integer("n_clusters", self.n_clusters)
-        if k > _MOST_CLUSTERS:
+    def _n_clusters(self) -> int:
+        if (k := settings.integer("n_clusters", self.n_clusters)) > _MOST_CLUSTERS:
             raise ValueError(f"n_clusters must be at most {_MOST_CLUSTERS}, not {k}.")
-        if rows.count < k and (isinstance(self.init, str) or not is_stream):
+        return k
+
+    def _start(self, rows: Rows, is_stream: bool) -> None:
+        xp, k = rows.xp, self._n_clusters()
+        if rows.count < k:
             raise ValueError(
-                f"X has n_samples={rows.count:g}, too few for n_clusters={k}: ask for fewer."
+                f"X has n_samples={rows.count:g} with any weight, too few for n_clusters={k}."
             )
         xp.require_memory(64 * k * rows.n_features, "The centres", "lower n_clusters")
         n_starts = settings.unless_auto(settings.integer, "n_init", self.n_init)
@@ -150,7 +156,8 @@ class KMeans(Transformer):
 
     def _given(self, xp: Namespace, k: int) -> Array | None:
         if isinstance(self.init, str):
-            settings.choice("init", self.init, "k-means++")
+            if self.init != "k-means++":
+                raise ValueError(f"init must be 'k-means++' or the centres, not {self.init!r}.")
             return None
         centres, names = read_table(self.init, "init", self.__dict__.get("_columns_"))
         if tuple(centres.shape) != (k, self.n_features_in_):

@@ -138,8 +138,7 @@ class TableEncoder(Transformer):
         return columns
 
     def _asks_for_sparse(self) -> bool | None:
-        is_auto = isinstance(self.sparse, str) and self.sparse == "auto"
-        return None if is_auto else settings.flag("sparse", self.sparse)
+        return settings.flag_or_auto("sparse", self.sparse)
 
     def _dtype_for(self, X: Any) -> Any:
         if self.dtype is None:

@@ -45,7 +45,8 @@ def k_means(
 ) -> Fit:
     """From the `given` centres, or from so many starts; `None` is as many as are cheap."""
     xp, (rows, origin) = rows.xp, near_origin(rows)
-    sample = coreset(rows, max(speed.KMEANS_SAMPLE_ROWS, speed.KMEANS_ROWS_PER_CLUSTER * k), rng)
+    size = max(speed.KMEANS_SAMPLE_ROWS, speed.KMEANS_ROWS_PER_CLUSTER * k)
+    sample = coreset(rows, size, rng)
     rows.require_finite(sample.in_float64().mean(2))
     if given is None:
         few = coreset(sample, max(speed.KMEANS_SEEDING_ROWS, 15 * k), rng)
@@ -65,7 +66,8 @@ def k_means(
         centres = (given - origin)[None, ...]
     inertia = float(_inertias(sample.in_float64(), centres)[0])
     if is_blurred(rows, centres, inertia / sample.total_weight):
-        rows, sample = rows.in_float64(), sample.in_float64()
+        rows = rows.in_float64()
+        sample = coreset(rows, size, rng)  # The first was rounded as it was moved.
     if given is None and sample.n_rows > 2 * speed.KMEANS_SEEDING_ROWS:
         centres = swapped(sample, descended(sample, centres, sample, 5, 0.0).centres)
     if given is None and sample.n_rows < rows.n_counted / 2:
@@ -75,8 +77,9 @@ def k_means(
     clusters = descended(rows, centres, sample, most_steps, tol * inertia)
     usual = float(_inertias(sample.in_float64(), clusters.centres)[0]) / sample.total_weight
     if is_blurred(rows, clusters.centres, usual):  # The start was too rough to show it.
-        rows, sample, steps = rows.in_float64(), sample.in_float64(), clusters.n_steps
+        rows, steps = rows.in_float64(), clusters.n_steps
         if steps < most_steps:
+            sample = coreset(rows, size, rng)
             clusters = descended(
                 rows, clusters.centres, sample, most_steps - steps, tol * usual * rows.total_weight
             )

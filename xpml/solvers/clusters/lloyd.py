@@ -70,13 +70,14 @@ def reseeded(sample: Rows, centres: Array, is_empty: Array) -> Array:
     xp, centres = sample.xp, sample.xp.asarray(centres, copy=True)
     sets, places = (xp.to_host(part).tolist() for part in xp.nonzero(is_empty))
     far, has_room = misses(sample, centres), [True] * centres.shape[0]
+    rounding = (64 * xp.eps(sample.dtype)) ** (2 if sample.is_dense else 1)
     for i, j in zip(sets, places, strict=True):
         row = xp.argmax(far[:, i])
-        has_room[i] = has_room[i] and bool(far[int(row), i] > 0)  # Or all rows are on centres.
+        # A row that is no further than the rounding of a product is on a centre already.
+        point = xp.cast(written_out(sample.take(xp.reshape(row, (1,))).X), xp.double)[0, :]
+        has_room[i] = has_room[i] and bool(far[int(row), i] > rounding * xp.vecdot(point, point))
         if has_room[i]:
-            centres[i, j, :] = xp.cast(
-                written_out(sample.take(xp.reshape(row, (1,))).X), xp.double
-            )[0, :]
+            centres[i, j, :] = point
             far[:, i] = xp.minimum(
                 far[:, i], misses(sample, centres[i : i + 1, j : j + 1, :])[:, 0]
             )
@@ -88,9 +89,9 @@ def descended(
 ) -> Clusters:
     """Step until no row changes its cluster, or a step lowers no inertia by over `least_gain`."""
     xp, sets = rows.xp, centres.shape[0]
-    lightest, n_spoilt = rows.lightest / 2, 1.0
+    lightest, starts_afresh = rows.lightest / 2, True
     for step in range(1, most_steps + 1):
-        if n_spoilt or not rows.is_local:
+        if starts_afresh:
             labels = xp.full((rows.n_rows, sets), -1, dtype=xp.int64) if rows.is_local else None
             totals, weights = 0.0, 0.0
         total, weight, n_moved = cluster_sums(rows.but(note=labels), centres)
@@ -105,7 +106,7 @@ def descended(
             xp.sum(xp.astype(flags, xp.double)) for flags in (is_empty, is_spoilt & ~is_empty)
         )
         gain, n_empty, n_spoilt = xp.scalars(xp.max(gains), *counts)
-        n_spoilt += n_empty
+        starts_afresh = bool(n_spoilt or n_empty) or not rows.is_local
         if not gain < xp.inf:
             rows.require_finite(gains)
         centres = reseeded(sample, means, is_empty) if n_empty else means

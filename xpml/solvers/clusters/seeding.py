@@ -85,23 +85,21 @@ def plus_plus(sample: Rows, k: int, n_starts: int, rng: Any) -> Array:
     nearest, chosen = xp.full((n_starts, sample.n_rows), math.inf, dtype=xp.double), []
     for j in range(k):
         count = trials if j else 1
-        reached = xp.cumulative_sum(
-            nearest * weight if j else xp.ones_like(nearest) * weight, axis=1
+        chances = nearest * weight + 1e-300 if j else xp.ones_like(nearest) * weight
+        # Each start has a stretch of length 1 on one rising line, so that one search serves all.
+        line = xp.cumulative_sum(
+            xp.reshape(chances / xp.sum(chances, axis=1, keepdims=True), (-1,))
         )
-        # Each start has its own stretch of one rising line, so that one search serves them all.
-        lanes = 2 * xp.astype(starts, xp.double)[:, None]
-        line = xp.reshape(reached / (reached[:, -1:] + 1e-300) + lanes, (-1,))
-        found = (
-            xp.searchsorted(line, xp.reshape(draws[j, :, :count] + lanes, (-1,))) % sample.n_rows
-        )
+        marks = draws[j, :, :count] + xp.astype(starts, xp.double)[:, None]
+        found = xp.searchsorted(line, xp.reshape(marks, (-1,))) % sample.n_rows
         points = written_out(xp.take(X, found, axis=0))
         distances = times_rows(xp, -2 * points, X)
         distances += norms
         distances += xp.take(norms, found)[:, None]
         distances = xp.minimum(xp.reshape(distances, (n_starts, count, -1)), nearest[:, None, :])
-        best = xp.argmin(xp.matmul(distances, weight), axis=1) + starts * count
-        nearest = xp.maximum(
-            xp.take(xp.reshape(distances, (n_starts * count, -1)), best, axis=0), 0.0
-        )
+        distances = xp.reshape(distances, (n_starts * count, -1))
+        inertias = xp.reshape(xp.matmul(distances, weight), (n_starts, count))
+        best = xp.argmin(inertias, axis=1) + starts * count
+        nearest = xp.maximum(xp.take(distances, best, axis=0), 0.0)
         chosen.append(xp.take(points, best, axis=0))
     return xp.stack(chosen, axis=1)

@@ -12,6 +12,7 @@ from xpml.objectives.gaussian import Gaussian
 from xpml.solvers.gaussian.left_out import LeftOut
 
 _RESERVOIR_VALUES = 2_000_000  # 16 MB, which a model file holds too.
+_LEAST_ROWS = 20  # Thinning leaves so many.
 _MOST_DISTANCES = 60_000
 
 
@@ -121,9 +122,8 @@ class Reservoir:
         """From rows of any source. The keys are those that the smallest of so many would be."""
         xp, sample = rows.xp, rows.sample(cls._size(rows.n_features))
         keys = move(rng.random(sample.n_rows) * (sample.n_rows / rows.n_counted), xp)
-        return cls(
-            xp.asarray(written_out(sample.X), copy=True), sample.weights(), keys, rows.total_weight
-        )
+        X, weights = (xp.asarray(x, copy=True) for x in (written_out(sample.X), sample.weights()))
+        return cls(X, weights, keys, rows.total_weight)
 
     def faded(self, factor: float) -> "Reservoir":
         """With all weights lower by this factor."""
@@ -131,10 +131,14 @@ class Reservoir:
 
     def thinned(self, factor: float) -> "Reservoir":
         """As if only this share of the rows so far had come."""
-        keys = self.keys / max(factor, 1e-300)
-        is_kept = keys <= 1
+        keys = self.keys / max(factor, 1e-100)
+        xp = namespace_of(keys)
+        is_kept = keys <= xp.maximum(xp.sort(keys)[min(_LEAST_ROWS, keys.shape[0]) - 1], 1.0)
         return Reservoir(
-            self.X[is_kept], self.weights[is_kept], keys[is_kept], self.total_weight * factor
+            self.X[is_kept],
+            self.weights[is_kept],
+            xp.minimum(keys[is_kept], 1.0),
+            self.total_weight * factor,
         )
 
     def rows(self) -> Rows:

@@ -12,7 +12,7 @@ from xpml.objectives.centroids import Centroids
 from xpml.objectives.mixture import Mixture
 from xpml.solvers.clusters.fitting import k_means
 from xpml.solvers.gaussian.em import Steps
-from xpml.solvers.gaussian.trimming import KEPT, far_tail, quantiles
+from xpml.solvers.gaussian.trimming import KEPT, at_shares, far_tail, trimming
 
 _COUNTS = 1, 2, 3, 4, 5, 6, 8, 10  # Those that "auto" tries.
 _MOST_STEPS, _TRIAL_STEPS = 100, 15
@@ -68,32 +68,46 @@ def core(steps: Steps, sample: Rows, k: int | None, rng: Any) -> tuple[Mixture, 
     """A mixture of the normal rows alone, and the squared distance from it of its far tail."""
     xp, X, weight = sample.xp, sample.X, sample.weights()
     n = max(int(xp.count_nonzero(steps.whole.squares)), 1)
+    is_full = steps.whole.scatter.ndim == 2
 
     def only(is_kept: Array) -> Rows:
         return sample.but(weight=xp.where(is_kept, weight, 0.0))
 
     def densest(mixture: Mixture) -> Rows:
         distances = mixture.distances(xp.double)(X)
-        return only(distances <= quantiles(xp, distances, weight, KEPT)[0])
+        return only(distances <= at_shares(xp, distances, weight, KEPT)[0])
 
     def reach(mixture: Mixture) -> float:
         fewest = min(one.weight for one in mixture.components) / steps.row_weight
         return far_tail(xp, mixture.mahalanobis(xp.double)(X), weight, n, max(fewest, 10 * n))
 
     def near(mixture: Mixture) -> Rows:
-        return only(mixture.mahalanobis(xp.double)(X) <= reach(mixture))
+        return only(is_inside & (mixture.mahalanobis(xp.double)(X) <= reach(mixture)))
 
     # Scattered anomalies go by their low density, and a tight cluster by being small and apart.
     rough = steps.converged(sample, started(steps, sample, (k or 5) + _SPARE, rng), 30, densest)[0]
-    rough = _without_strays(rough, rough.each_distance(xp.double)(X) <= reach(rough) / 2, weight)
+    each = rough.each_distance(xp.double)(X)
+    modes, nearest = _modes(rough, each <= reach(rough) / 2, weight), xp.argmin(each, axis=1)
+    # Anomalies at a mode's edge go by that mode's own robust Gaussian.
+    is_inside = weight < 0
+    for mode in modes:
+        is_its = xp.any(nearest[:, None] == xp.asarray(mode), axis=1) & (weight > 0)
+        is_its &= xp.min(each, axis=1) <= 4 * reach(rough)
+        if xp.count_nonzero(is_its) >= 4:
+            found = trimming(
+                only(is_its).sample(sample.n_rows),
+                is_full and int(xp.count_nonzero(is_its)) > 5 * n,
+            )
+            is_inside |= found.core.distances(xp.double)(X) <= found.reach
+    rough = _some(rough, [j for mode in modes for j in mode])
     mixture = fitted(steps, near(rough).sample(sample.n_rows), k, rng)
     for _ in range(_REGROWTHS):  # A broad component has lost its outer rows to the trimming.
         mixture = steps.converged(near(mixture), mixture, 1)[0]
     return mixture, reach(mixture)
 
 
-def _without_strays(mixture: Mixture, is_near: Array, weight: Array) -> Mixture:
-    """Less the lightest groups of components that share no rows with the others."""
+def _modes(mixture: Mixture, is_near: Array, weight: Array) -> list[list[int]]:
+    """The groups of components that share rows, less the lightest groups."""
     xp, k = mixture.xp, len(mixture.components)
     near = xp.astype(is_near, xp.double)
     shared = xp.to_host(xp.matmul(near.T * weight, near))
@@ -109,7 +123,12 @@ def _without_strays(mixture: Mixture, is_near: Array, weight: Array) -> Mixture:
         if share < _SMALL * usual and dropped + share <= _MOST_ANOMALIES:
             dropped += share
         else:
-            kept += group
+            kept.append(list(group))
+    return kept
+
+
+def _some(mixture: Mixture, kept: list[int]) -> Mixture:
+    xp, k = mixture.xp, len(mixture.components)
     # What trimming has left of a component that began among scattered rows could grow back.
     kept = [j for j in kept if mixture.components[j].weight >= 0.1 * mixture.weight / k] or kept
     components = [mixture.components[j] for j in kept]

@@ -12,11 +12,13 @@ from xpml.data.arrays import is_float32
 from xpml.files.fields import Fields
 from xpml.linalg.columns import ranges
 from xpml.linalg.moments import Moments, moments
-from xpml.solvers.gaussian.wild import GAP, Bounds, tamed, without
+from xpml.solvers.gaussian.wild import GAP, MOST_SHARE, Bounds, tamed, without
 
 _YOUNG = 100  # Fewer rows are judged all over again with each batch, as the first may be wild.
 _MOST_HELD = 1000
-_LASTING, _LASTING_SHARE = 10, 0.04  # So many more than this share of the latest rows are a shift.
+# Held rows are a shift once they exceed the share that could be wild, both of the latest rows and
+# of the fit's; but it takes at least and at most so many.
+_LASTING = 10, 200
 
 
 class Admission(NamedTuple):
@@ -121,11 +123,14 @@ class Quarantine:
     def _released(self, summary: Moments, admitted: list[Rows]) -> Admission:
         """With the held rows that the range has since come near, or that keep coming."""
         xp, held = namespace_of(self.X), self
+        if self.X.shape[0]:
+            n_fitted = summary.weight / float(xp.max(self.weights))
+            lasting = min(max(MOST_SHARE * n_fitted, _LASTING[0]), _LASTING[1])
         while count := held.X.shape[0]:
             is_free = ~held._bounds(summary).are_passed(xp, held.X)
             since = xp.astype(count - xp.arange(count), xp.double)
-            surplus = since - _LASTING_SHARE * (held.n_seen - held.places)
-            if not xp.any(is_free) and xp.max(surplus) >= _LASTING:
+            surplus = since - MOST_SHARE * (held.n_seen - held.places)
+            if not xp.any(is_free) and xp.max(surplus) >= lasting:
                 is_late = xp.arange(count) >= xp.argmax(surplus)
                 is_free = (
                     _tame(

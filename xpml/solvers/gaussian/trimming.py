@@ -19,6 +19,7 @@ _MOST_ROUNDS = 6
 _TAIL = 1e-4  # The share of a Gaussian's own rows that is left out in the end.
 # Where so many rows have one value, trimming could leave no others, so the variance gets a floor.
 _TIED, _FLOOR = 0.25, 0.1
+_SELDOM_UNTIED = 0.9  # With more ties, the other values are rare enough to be the anomalies.
 _FEW_VALUES = 8  # Counts and grades keep their whole variance.
 # Rows that are not Gaussian have heavier tails along weak directions than their core shows. So each
 # eigenvalue of the correlations grows by this much, but at most so many times.
@@ -30,7 +31,7 @@ def chi_square(n: float, share: float) -> float:
     return n * (1 - 2 / (9 * n) + NormalDist().inv_cdf(share) * (2 / (9 * n)) ** 0.5) ** 3
 
 
-def quantiles(xp: Namespace, values: Array, weights: Array, *shares: float) -> list[float]:
+def at_shares(xp: Namespace, values: Array, weights: Array, *shares: float) -> list[float]:
     """For each share, the least of the values that has so much of the weight at or below it."""
     order = xp.argsort(values, stable=False)
     reached = xp.cumulative_sum(xp.take(weights, order))
@@ -40,7 +41,7 @@ def quantiles(xp: Namespace, values: Array, weights: Array, *shares: float) -> l
 
 def far_tail(xp: Namespace, distances: Array, weights: Array, n: int, n_rows: float) -> float:
     """Its squared distance, from a fit to so many rows, which trimming has shrunk."""
-    median, edge = quantiles(xp, distances, weights, 0.5, KEPT)
+    median, edge = at_shares(xp, distances, weights, 0.5, KEPT)
     # Few rows leave a fit rough, and those outside it then seem further than they are.
     roughness = 1 + 5 * (n + 2) / max(KEPT * n_rows - n - 2, 1)
     return max(roughness * chi_square(n, 1 - _TAIL) * median / chi_square(n, 0.5), edge)
@@ -63,6 +64,7 @@ class Columns(NamedTuple):
     median: Array
     deviation: Array
     floors: Array
+    trimming_floors: Array  # Higher where most values are tied, so that the others can stay.
 
     @classmethod
     def of(cls, sample: Rows) -> "Columns":
@@ -82,12 +84,12 @@ class Columns(NamedTuple):
         return xp.vecdot(scores, scores)
 
 
-def _described(xp: Namespace, columns: Array, weight: Array) -> tuple[Array, Array, Array]:
+def _described(xp: Namespace, columns: Array, weight: Array) -> tuple[Array, ...]:
     """The fields of `Columns`, from some of them as rows, and weights that add up to 1."""
     order = xp.argsort(columns, axis=1, stable=False)
     ranked = xp.take_along_axis(columns, order, axis=1)
-    reached = xp.reshape(xp.take(weight, xp.reshape(order, (-1,))), order.shape)
-    reached = xp.cumulative_sum(reached, axis=1)
+    reached = xp.reshape(xp.cumulative_sum(xp.take(weight, xp.reshape(order, (-1,)))), order.shape)
+    reached = reached - xp.arange(order.shape[0], dtype=xp.double)[:, None]
 
     def at(share: float) -> Array:
         places = xp.count_nonzero(reached < share - 1e-9, axis=1)[:, None]
@@ -99,12 +101,13 @@ def _described(xp: Namespace, columns: Array, weight: Array) -> tuple[Array, Arr
     is_tied = (ties > _TIED + 1 / weight.shape[0]) | (by_quartiles == 0)
     variance = xp.matmul((gaps - xp.matmul(gaps, weight)[:, None]) ** 2, weight)
     is_few = xp.count_nonzero(ranked[:, 1:] > ranked[:, :-1], axis=1) < _FEW_VALUES
-    floors = xp.where(is_few, variance, _FLOOR * variance)
-    return (
-        median,
-        xp.where(is_tied, xp.sqrt(variance), by_quartiles),
-        xp.where(is_tied, floors, 0.0),
+    floors = xp.where(is_tied, xp.where(is_few, variance, _FLOOR * variance), 0.0)
+    logs = xp.log(xp.where(gaps == 0, 1.0, gaps * gaps))
+    untied = xp.minimum(xp.exp(xp.matmul(logs, weight) / (1 - ties + 1e-12)), 20 * variance)
+    higher = xp.where(
+        (by_quartiles == 0) & (ties < _SELDOM_UNTIED), xp.maximum(floors, untied), floors
     )
+    return median, xp.where(is_tied, xp.sqrt(variance), by_quartiles), floors, higher
 
 
 class Trimming(NamedTuple):
@@ -131,7 +134,9 @@ def trimming(sample: Rows, is_full: bool) -> Trimming:
 
     def refitted(is_kept: Array, heaviness: float = 0.0) -> tuple[Trimming, Array]:
         kept = sample.but(weight=xp.where(is_kept, weight, 0.0))
-        core = Gaussian.of(adjusted(moments(kept, diagonal=not is_full), columns.floors, heaviness))
+        core = Gaussian.of(
+            adjusted(moments(kept, diagonal=not is_full), columns.trimming_floors, heaviness)
+        )
         distances = core.distances(xp.double)(sample.X)
         reach = far_tail(xp, distances, weight, n, sample.n_rows * (1 if is_full else n / 2 + 1))
         # Normal rows with heavy tails reach further, too.
@@ -139,7 +144,7 @@ def trimming(sample: Rows, is_full: bool) -> Trimming:
 
     distances, is_kept = sample.map(columns.distances, scratch=3 * sample.n_features), weight < 0
     for _ in range(_MOST_ROUNDS):
-        was_kept, is_kept = is_kept, distances <= quantiles(xp, distances, weight, KEPT)[0]
+        was_kept, is_kept = is_kept, distances <= at_shares(xp, distances, weight, KEPT)[0]
         found, distances = refitted(is_kept)
         if xp.count_nonzero(was_kept != is_kept) <= sample.n_rows // 100:
             break
@@ -163,7 +168,7 @@ def widened(xp: Namespace, scatter: Array, heaviness: float) -> Array:
 
 def tail_heaviness(xp: Namespace, distances: Array, weights: Array, n: int) -> float:
     """From 0 if the distances are spread as a Gaussian's are, to 1 for a quarter more."""
-    low, high = quantiles(xp, distances, weights, 0.1, 0.9)
+    low, high = at_shares(xp, distances, weights, 0.1, 0.9)
     if not 0 < low < high or n < 2:
         return 0.0
     spread = math.log(high / low) / math.log(chi_square(n, 0.9) / chi_square(n, 0.1))

@@ -1,7 +1,8 @@
 """Values so wild that their column's variance would hide every other anomaly.
 
-They are few, a gap of eight times parts their deviations from all others, and they add at least
-half to the variance. A heavy tail has no such gap, and a rare level has no others.
+They are few, they add at least half to the variance, and a gap of eight times parts their
+deviations from the others': one that holds at most half as many values as lie beyond it. A heavy
+tail thins out and so has no such gap, and a rare level has no others.
 """
 
 import math
@@ -17,7 +18,7 @@ from xpml.linalg.moments import Moments
 
 GAP = 8.0
 _INFLATION = 1.5
-MOST_SHARE = 0.02  # More are a mode of the data. But up to five are few, among 20 rows or more.
+MOST_SHARE = 0.04  # More are a mode of the data. But up to five are few, among 20 rows or more.
 _BY_CHANCE = (
     1e7  # Among a handful of rows a gap must be so wide that only one fit in so many has it.
 )
@@ -54,8 +55,11 @@ def tamed(rows: Rows, measure: Callable[[Rows], Moments]) -> tuple[Rows, Moments
     for _ in range(_MOST_ROUNDS):
         if (bounds := _wild_bounds(rows, summary)) is None:
             break
-        rows = without(rows, partial(bounds.are_passed, rows.xp), 3 * bounds.columns.shape[0])
-        summary = measure(rows)
+        fewer = without(rows, partial(bounds.are_passed, rows.xp), 3 * bounds.columns.shape[0])
+        by_weight = 1 - fewer.total_weight / rows.total_weight
+        if by_weight > max(MOST_SHARE, 3 * (1 - fewer.n_counted / rows.n_counted)):
+            break  # A heavy row stands for many.
+        rows, summary = fewer, measure(fewer)
     return rows, summary
 
 
@@ -109,20 +113,27 @@ def _histogram(xp: Namespace, columns: Array, centre: Array, largest: Array, blo
 
 
 def _bars(counts: Array, is_probe: bool) -> Array:
-    """From host histograms, the share of the largest deviation that is wild; or infinity."""
+    """From host histograms, the share of the largest deviation that is wild; or infinity.
+
+    All arrays are (columns, bins), and describe a cut just below each bin.
+    """
     xp, bins = HOST, HOST.arange(_BINS)
     if is_probe:
         counts = counts + (bins == 0)
     above, squares = xp.cumsum(counts, axis=1), xp.cumsum(counts * 0.5**bins, axis=1)
     total, rest = above[:, -1:], above[:, -1:] - above
+    # The empty bins below each.
     occupied = xp.where(counts > 0, bins, 2 * _BINS)
     following = xp.minimum.accumulate(occupied[:, :0:-1], axis=1)[:, ::-1]
     n_empty = xp.concat([following - bins[:-1] - 1, 0 * total], axis=1)
-    is_gap = (counts > 0) & (n_empty >= 2 * math.log2(GAP))
+    width = round(2 * math.log2(GAP))
+    within = xp.concat([above[:, width:], xp.repeat(total, width, axis=1)], axis=1) - above
     if is_probe:  # It may have no other values, or by chance too many wild ones.
-        return xp.where(xp.any(is_gap & (above <= total / 3 + 5), axis=1), 1.0, math.inf)
-    is_gap &= (rest >= 3) & (n_empty * (rest - 1) >= 2 * math.log2(_BY_CHANCE))
+        is_gap = (counts > 0) & (within <= above / 2 + (above > 1)) & (above <= total / 3 + 5)
+        return xp.where(xp.any(is_gap, axis=1), 1.0, math.inf)
+    is_empty = (within == 0) & (rest >= 3) & (n_empty * (rest - 1) >= 2 * math.log2(_BY_CHANCE))
+    is_gap = (counts > 0) & (is_empty | ((within <= above / 2) & (rest - within >= 20)))
     is_gap &= above <= xp.maximum(MOST_SHARE * total, xp.minimum(total / 4, 5))
     is_gap &= squares[:, -1:] >= _INFLATION * (squares[:, -1:] - squares)
     deepest = xp.max(xp.where(is_gap, bins, -1), axis=1)
-    return xp.where(deepest >= 0, 0.5 ** (deepest / 2 + 1.5), math.inf)
+    return xp.where(deepest >= 0, 0.5 ** ((deepest + 1.001) / 2), math.inf)

@@ -10,6 +10,7 @@ from xpml.solvers.recommender.als import FactorPenalty, Fixed, Regressions
 from xpml.solvers.recommender.buckets import Bucket, Side, buckets
 from xpml.solvers.recommender.interest import Interest, user_rows
 
+OVERFLOW = "The ratings or weights are so large that the computation overflows."
 _ROUNDS = 2  # Of solving for the new items and then for their users again.
 
 
@@ -30,7 +31,7 @@ class Edits:
         """Returns the rows that were there. Row 0 is for unknown ids, so the others are one on."""
         xp = namespace_of(table)
         if not xp.all_finite(rows):
-            raise ValueError("The ratings or weights are so large that the computation overflows.")
+            raise ValueError(OVERFLOW)
         self._before.append((table, positions + 1, old := xp.take(table, positions + 1, axis=0)))
         xp.put(table, (positions + 1,), rows)
         return old
@@ -120,7 +121,11 @@ def fold_choices(
 
     def for_users() -> None:
         factors = solved(users, interest.items, interest.item_gram)
-        old = edits.put(interest.users, users.positions, user_rows(xp, factors, interest.item_gram))
+        old = edits.put(
+            interest.users,
+            users.positions,
+            user_rows(xp, factors, users.lists.counts, interest.item_gram),
+        )
         interest.user_gram = interest.user_gram + gain(factors, old)
 
     def for_items(items: Changed) -> None:

@@ -13,6 +13,7 @@ from xpml.files.fields import Fields
 from xpml.solvers.recommender.als import FactorPenalty
 from xpml.solvers.recommender.buckets import Bucket
 
+_POPULARITY, _ENOUGH = 0.5, 5  # Its weight after one choice, roughly; and the choices that end it.
 _FAINT = 1e-3  # A user whose squared scores add up to less has learnt nothing from the factors.
 
 
@@ -81,7 +82,7 @@ class Interest:
     """A score is the product of a user's row and an item's. Row 0 is for unknown ids.
 
     An item's row is [factors, the share of users who chose it]. A user's is [factors, 0]; or, where
-    the factors say nothing, up to 1 for that popularity. Both tables end in spare rows of zeros.
+    the factors say little, up to 1 for that popularity. Both tables end in spare rows of zeros.
     """
 
     users: Array
@@ -106,21 +107,29 @@ class Interest:
     def of(
         cls,
         factors: list[Array],
-        item_counts: Array,
+        counts: list[Array],
         confidence: Confidence,
         penalty: FactorPenalty,
     ) -> "Interest":
-        (users, items), xp = factors, namespace_of(item_counts)
+        (users, items), xp = factors, namespace_of(counts[0])
         grams = [xp.matmul(table.T, table) for table in factors]
-        shares = xp.astype(item_counts, items.dtype) / users.shape[0]
-        users = user_rows(xp, xp.concat([0 * users[:1, :], users]), grams[1])
+        shares = xp.astype(counts[1], items.dtype) / users.shape[0]
+        users = user_rows(
+            xp,
+            xp.concat([0 * users[:1, :], users]),
+            xp.concat([0 * counts[0][:1], counts[0]]),
+            grams[1],
+        )
         items = xp.concat([items, shares[:, None]], axis=1)
         items = xp.concat([0 * items[:1, :], items])
         users, items = (with_room(table, table.shape[0] + 1) for table in (users, items))
         return cls(users, items, grams[0], grams[1], confidence, penalty)
 
 
-def user_rows(xp: Namespace, factors: Array, item_gram: Array) -> Array:
+def user_rows(xp: Namespace, factors: Array, counts: Array, item_gram: Array) -> Array:
     """Users' factors, with the weight of popularity in their scores."""
     squares = xp.vecdot(xp.matmul(factors, item_gram), factors)
-    return xp.concat([factors, xp.maximum(1 - squares / _FAINT, 0.0)[:, None]], axis=1)
+    doubt = _POPULARITY * (1 / xp.astype(xp.maximum(counts, 1), factors.dtype) - 1 / _ENOUGH)
+    return xp.concat(
+        [factors, xp.maximum(xp.maximum(1 - squares / _FAINT, doubt), 0.0)[:, None]], axis=1
+    )
