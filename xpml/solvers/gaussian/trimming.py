@@ -102,11 +102,11 @@ def _described(xp: Namespace, columns: Array, weight: Array) -> tuple[Array, ...
     variance = xp.matmul((gaps - xp.matmul(gaps, weight)[:, None]) ** 2, weight)
     is_few = xp.count_nonzero(ranked[:, 1:] > ranked[:, :-1], axis=1) < _FEW_VALUES
     floors = xp.where(is_tied, xp.where(is_few, variance, _FLOOR * variance), 0.0)
+    # The usual square of the untied values: their geometric mean, which a wild one barely moves.
     logs = xp.log(xp.where(gaps == 0, 1.0, gaps * gaps))
     untied = xp.minimum(xp.exp(xp.matmul(logs, weight) / (1 - ties + 1e-12)), 20 * variance)
-    higher = xp.where(
-        (by_quartiles == 0) & (ties < _SELDOM_UNTIED), xp.maximum(floors, untied), floors
-    )
+    is_usual = (by_quartiles == 0) & (ties < _SELDOM_UNTIED)
+    higher = xp.where(is_usual, xp.maximum(floors, untied), floors)
     return median, xp.where(is_tied, xp.sqrt(variance), by_quartiles), floors, higher
 
 
