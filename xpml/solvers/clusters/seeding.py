@@ -29,15 +29,20 @@ def coreset(rows: Rows, size: int, rng: Any) -> Rows:
     distances = partial(_distances, xp, Centroids.of(xp, marks, rows.dtype))
     probe = rows.sample(2048)
     usual = float(xp.sum(distances(probe.X) * probe.weights())) / probe.total_weight
-    draw = partial(
-        _drawn,
-        xp,
-        distances,
-        1 / (usual or math.inf),
-        size / 2 / rows.total_weight,
-        int(rng.integers(2**30)),
-    )
-    parts = rows.sum(draw, scratch=scratch_for(marks), at_least=256)
+    share, seed = size / 2 / rows.total_weight, int(rng.integers(2**30))
+
+    def drawn(block: Block) -> list[Any]:
+        """A block's drawn rows, or if they are sparse their numbers; and their new weights."""
+        weight = block.shares(xp)[:, 0]
+        chance = xp.minimum(share * weight * (1 + distances(block.X) / (usual or math.inf)), 1.0)
+        # Written so that a row with a NaN is drawn, and shows.
+        picked = xp.nonzero(~(row_draws(xp, seed + block.start, weight.shape[0]) >= chance))[0]
+        weight = xp.take(weight, picked) / xp.take(chance, picked)
+        if isinstance(block.X, SparseMatrix):
+            return [(picked + block.start, weight)]
+        return [(xp.cast(xp.take(block.X, picked, axis=0), dtype), weight)]
+
+    parts = rows.sum(drawn, scratch=scratch_for(marks), at_least=256)
     found, weight = (xp.concat(column) for column in zip(*parts, strict=True))
     X = xp.cast(found if rows.is_dense else rows.take(found).X, dtype)
     return type(probe)(xp, X, dtype, weight=weight)
@@ -45,22 +50,6 @@ def coreset(rows: Rows, size: int, rng: Any) -> Rows:
 
 def _distances(xp: Namespace, marks: Centroids, X: Array) -> Array:
     return xp.maximum(xp.min(marks.excesses(xp, X), axis=1) + squared_norms(xp, X), 0.0)
-
-
-def _drawn(
-    xp: Namespace, distances: Any, unscale: float, share: float, seed: int, block: Block
-) -> list[Any]:
-    """A block's drawn rows, or if they are sparse their numbers; and their new weights."""
-    weight = block.shares(xp)[:, 0]
-    chance = xp.minimum(share * weight * (1 + distances(block.X) * unscale), 1.0)
-    # Written so that a row with a NaN is drawn, and shows.
-    picked = xp.nonzero(~(row_draws(xp, seed + block.start, weight.shape[0]) >= chance))[0]
-    found = (
-        picked + block.start
-        if isinstance(block.X, SparseMatrix)
-        else xp.take(block.X, picked, axis=0)
-    )
-    return [(found, xp.take(weight, picked) / xp.take(chance, picked))]
 
 
 def _in_fixed_order(rows: Rows) -> Rows:
