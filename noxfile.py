@@ -211,4 +211,6 @@ def bench(session: nox.Session) -> None:
     on_gpu, counts = "--gpu" in session.posargs, "--counts" in session.posargs
     peers = "bench-gpu" if on_gpu and cuda_extra() else "bench"
     install(session, "counts" if counts else peers, gpu=on_gpu)
-    python(session, "-m", "bench", *session.posargs, emulated=counts)
+    # These would hold OpenBLAS to the kernel of an older processor.
+    unset = dict.fromkeys(["OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"])
+    python(session, "-m", "bench", *session.posargs, emulated=counts, env=unset)

@@ -108,6 +108,7 @@ def _enter(peer: Peer, race: Race, target: Any, setting: Setting, outcome: Outco
         return
     importlib.import_module(peer.module)
     skipped = 0
+    _pause(setting)
     for attempt in peer.attempts:
         if (skipped := skipped - 1) >= 0:
             continue
@@ -149,7 +150,7 @@ def timed(run: Run, setting: Setting) -> tuple[float, Any]:
 def best_time(run: Run, setting: Setting, best: float = math.inf) -> float:
     """The shortest of as many runs as fit the budget. `best` is the time of an earlier one."""
     gc.collect()
-    time.sleep(0.1 * (not setting.tiny))  # Another library's idle threads spin for a while.
+    _pause(setting)
     spent, count = best if 3 < best < math.inf else 0.0, 0
     budget = 1e-9 if setting.tiny else 0.2 if setting.quick else 1.0
     # Runs of a few milliseconds have settled well before that.
@@ -157,6 +158,11 @@ def best_time(run: Run, setting: Setting, best: float = math.inf) -> float:
         seconds, _ = timed(run, setting)
         best, spent, count = min(best, seconds), spent + seconds, count + 1
     return best
+
+
+def _pause(setting: Setting) -> None:
+    """Another library's idle threads spin for a while, which can slow a call by half."""
+    time.sleep(0.2 * (not setting.tiny))
 
 
 def _finish(setting: Setting) -> None:

@@ -77,7 +77,9 @@ def false_alarms(draw):
     draw.facts += [X.shape, kinds, f"{copies} copies", weight if weight is None else weight[:3]]
     model = case.fit(xpml.GaussianAnomalyDetector(false_alarm_rate=0.05))
     flagged = case.answer(model.is_anomaly, X[m:]).mean()
-    assert flagged < 0.05 + 6 * np.sqrt(0.05 * (1 / m + 1e-3)), f"{flagged:.1%} flagged"
+    # Rows with a wild code are left out of the fit, and fresh ones like them are no false alarms.
+    expected = 0.05 + model.n_excluded_ / len(rows)
+    assert flagged < expected + 6 * np.sqrt(expected * (1 / m + 1e-3)), f"{flagged:.1%} flagged"
     # Tied distances and rare levels can only make fewer rows flagged.
     distances = case.answer(model.mahalanobis, X[:m])
     tail = np.quantile(distances, [0.93, 0.95, 0.97, 0.99])

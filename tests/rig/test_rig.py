@@ -32,6 +32,8 @@ def test_awkward_tables(xp64, name):
         pytest.param("search", 720292481, 3_000_000, id="l1 on dates, with no intercept"),
         pytest.param("detector", 212555442, 3_000_000, id="a variance beyond float32"),
         pytest.param("many-categories", 212, 100_000, id="conjugate gradients drift"),
+        pytest.param("coded", 2002, 30_000, id="a level that every row has"),
+        pytest.param("dirty", 398055137, 3_000_000, id="a robust mixture of a handful of rows"),
     ],
 )
 def test_rare_cases(name, seed, most_values):

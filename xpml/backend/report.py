@@ -18,9 +18,14 @@ def show_config() -> None:
     """
     lines = [("python", f"{platform.python_version()} on {platform.platform()}")]
     lines += [(package, _version(package)) for package in _PACKAGES]
-    lines += [("blas", f"{blas.internal_api} {blas.version}") for blas in threads.blas_libraries()]
+    lines += [("blas", _described(blas.info())) for blas in threads.blas_libraries()]
     lines += [("threads", str(threads.thread_count())), ("backend", _selection()), *_gpus()]
     print("\n".join(f"{name:<18}{value}" for name, value in lines))
+
+
+def _described(blas: dict[str, str]) -> str:
+    kernel = f", {blas['architecture']} kernel" if blas.get("architecture") else ""
+    return f"{blas['internal_api']} {blas['version']}{kernel}"
 
 
 def _version(package: str) -> str:

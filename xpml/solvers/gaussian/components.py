@@ -82,7 +82,9 @@ def core(steps: Steps, sample: Rows, k: int | None, rng: Any) -> tuple[Mixture, 
         return far_tail(xp, mixture.mahalanobis(xp.double)(X), weight, n, max(fewest, 10 * n))
 
     def near(mixture: Mixture) -> Rows:
-        return only(is_inside & (mixture.mahalanobis(xp.double)(X) <= reach(mixture)))
+        is_near = (mixture.mahalanobis(xp.double)(X) <= reach(mixture)) & (weight > 0)
+        # Among a handful of rows, no mode may have enough to be judged.
+        return only(is_near & is_inside if xp.count_nonzero(is_near & is_inside) > 1 else is_near)
 
     # Scattered anomalies go by their low density, and a tight cluster by being small and apart.
     rough = steps.converged(sample, started(steps, sample, (k or 5) + _SPARE, rng), 30, densest)[0]

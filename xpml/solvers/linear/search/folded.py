@@ -86,6 +86,12 @@ def _block_sums(xp: Namespace, parts: Array, is_full: bool, block: Block) -> tup
     )
 
 
+def _carried_offset(rows: Rows) -> Array | float:
+    """The part of a shift that sparse rows add to their sums, which leaves its rounding in them."""
+    offset = None if rows.is_dense else getattr(rows.probe(1).X, "offset", None)
+    return 0.0 if offset is None else offset
+
+
 class Folded:
     """Arrays have the folds along their first axis. Fold 0 is all the rows.
 
@@ -119,7 +125,8 @@ class Folded:
         self.cross = sums.yx - self.level[:, :, None] * sums.x[:, None, :]
         self.target_squares = sums.yy - self.level * (2 * sums.y - sums.one[:, None] * self.level)
         raw = xp.linalg.diagonal(sums.xx) if is_full else sums.xx
-        varies = xp.astype(raw - sums.x * self.mean > _CONSTANT * raw, xp.double)
+        terms = raw + sums.one[:, None] * _carried_offset(rows) ** 2
+        varies = xp.astype(raw - sums.x * self.mean > _CONSTANT * terms, xp.double)
         self.squares = (raw - sums.x * self.mean) * varies
         self.cross = self.cross * varies[:, None, :]
         if is_full:
