@@ -47,5 +47,5 @@ nav:
       - inference.md
       - plots.md
       - objectives.md
-  - Reference: [reference.md, limits.md, performance.md]
+  - Reference: [reference.md, limits.md, performance.md, benchmarks.md]
   - Maintaining: [architecture.md, contributing.md]

@@ -9,7 +9,7 @@ from bench.counts import CALLS, print_counts
 from bench.harness import Setting, measure
 from bench.jobs import ALL
 from bench.jobs.transfer import crossover_table
-from bench.publish import draw_chart, publish
+from bench.publish import publish, sum_up
 from bench.report import as_header, table_row
 
 
@@ -22,9 +22,7 @@ def main() -> None:
     parser.add_argument("--counts", action="store_true", help="count a GPU's launches and reads")
     parser.add_argument("--list", action="store_true", help="only name the jobs")
     parser.add_argument("--alone", action="store_true", help="leave out the peers")
-    parser.add_argument(
-        "--publish", action="store_true", help="put the rows in docs/performance.md"
-    )
+    parser.add_argument("--publish", action="store_true", help="put the rows in docs/benchmarks.md")
     arguments = parser.parse_args()
     setting = Setting(arguments.quick, arguments.gpu, arguments.alone, arguments.tiny)
     is_emulated, words = "CUPY_ON_CPU" in os.environ, arguments.words or [""]
@@ -66,7 +64,7 @@ def main() -> None:
     if crossover := crossover_table(outcomes, setting):
         print(f'\nThe crossover for backend="auto":\n\n{crossover}')
     if arguments.publish:
-        draw_chart()
+        sum_up()
 
 
 if __name__ == "__main__":

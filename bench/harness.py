@@ -56,13 +56,17 @@ class Race:
 
 @dataclass(frozen=True)
 class Job:
-    """`prepare` makes the data and the race, or returns why it cannot."""
+    """`prepare` makes the data and the race, or returns why it cannot.
+
+    If the `peer_does_less`, the ratio is shown in brackets and is left out of the counts.
+    """
 
     name: str
     prepare: Callable[[Setting], Race | str]
     floor: float | None = None
     on_gpu: bool = False
     section: str = "Fits"
+    peer_does_less: bool = False
 
 
 @dataclass

@@ -52,11 +52,12 @@ def cells_of(outcome: Outcome, with_floor: bool) -> dict[str, str]:
     )
     if outcome.data_bytes > 50e6:
         memory += f" ({outcome.extra_bytes / outcome.data_bytes:.0%} of X)"
+    marks = "({})" if outcome.job.peer_does_less else "**{}**"
     cells = [
         outcome.job.name,
         duration(outcome.seconds),
         peers[0] if peers else "",
-        f"**{over[ranked[0]]}{ratio:.{1 if ratio > 0.3 else 2}f}**" if ratio else "",
+        marks.format(f"{over[ranked[0]]}{ratio:.{1 if ratio > 0.3 else 2}f}") if ratio else "",
         f"{floor:g}{', missed' if ratio and ratio < floor else ''}" if floor else "",
         duration(outcome.limit_seconds),
         "" if outcome.quality is None else f"{outcome.quality:.7g}",

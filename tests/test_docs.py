@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import xpml
+from bench import publish
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -52,6 +53,10 @@ def test_docstring_examples(path, tmp_path, monkeypatch):
 def test_the_reference_has_every_public_name():
     reference = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
     assert sorted(re.findall(r"^::: xpml\.(\w+)$", reference, re.M)) == sorted(xpml.__all__)
+
+
+def test_the_performance_page_agrees_with_the_full_tables():
+    assert publish.overview() == publish.OVERVIEW.read_text(encoding="utf-8")
 
 
 def test_the_digits_example(capsys):

@@ -127,8 +127,8 @@ def _importing(setting: Setting) -> Race:
     return Race(start("xpml"), peers, 0, limit=start("numpy"))
 
 
-def _job(name: str, prepare: Any, *arguments: Any) -> Job:
-    return Job(name, partial(prepare, *arguments), section="Functions and files")
+def _job(name: str, prepare: Any, *arguments: Any, **options: Any) -> Job:
+    return Job(name, partial(prepare, *arguments), section="Functions and files", **options)
 
 
 JOBS = [
@@ -139,7 +139,7 @@ JOBS = [
         for kind in ("linear", "logistic")
     ),
     *(
-        _job(f"{method} a network of {shape.n:,}-100-10", _file, method, shape)
+        _job(f"{method} a network of {shape.n:,}-100-10", _file, method, shape, peer_does_less=True)
         for shape in (data.TINY, data.WIDE)
         for method in ("save", "load")
     ),

@@ -60,15 +60,14 @@ def _score(shape: Shape, setting: Setting) -> Race:
     return Race(partial(model.score_samples, X), peers, X.nbytes, _mean_surprise)
 
 
+def _job(shape: Shape, floor: float | None = None) -> Job:
+    name = f"Gaussian fit and score {shape}"
+    return Job(name, partial(_fit_and_score, shape), floor, peer_does_less=True)
+
+
 _MILLION = replace(data.GPU, m=1_000_000)
 JOBS = [
-    *(
-        Job(f"Gaussian fit and score {shape}", partial(_fit_and_score, shape), 4)
-        for shape in (data.TALL, data.BROAD)
-    ),
-    *(
-        Job(f"Gaussian fit and score {shape}", partial(_fit_and_score, shape))
-        for shape in (data.TINY, data.MIDDLING, data.NARROW)
-    ),
+    *(_job(shape, 4) for shape in (data.TALL, data.BROAD)),
+    *map(_job, (data.TINY, data.MIDDLING, data.NARROW)),
     Job(f"Gaussian score {_MILLION}", partial(_score, _MILLION), 3, on_gpu=True),
 ]

@@ -139,7 +139,12 @@ JOBS = [
         for m in (2, 20, 19)
     ),
     *(
-        Job(f"{method}, {kind.__name__} ids", partial(_serve, method, kind), section="Recommending")
+        Job(
+            f"{method}, {kind.__name__} ids",
+            partial(_serve, method, kind),
+            section="Recommending",
+            peer_does_less=method.startswith("fold_in"),
+        )
         for method in (
             "predict 1M pairs",
             "recommend for one user",
