@@ -290,3 +290,31 @@ def test_real_tables_need_no_cleaning(name):
     }
     assert scores[0] == pytest.approx(scores[1], abs=1e-3)
     assert scores[0] > floors.get(name, 0.78)
+
+
+def test_a_penalty_keeps_one_odd_row_from_setting_the_price_of_unseen_levels():
+    rng = np.random.default_rng(0)
+    district, area = rng.integers(10, size=600), rng.normal(size=600)
+    price = 200 + 3 * district + 20 * area + 10 * rng.normal(size=600)
+    homes = {"area": area, "district": ["palace", *(f"d{j}" for j in district[1:])]}
+    price[0] += 300
+    model = Pipeline([TableEncoder(), xpml.LinearRegression(l2=30, standardize=True)]).fit(
+        homes, price
+    )
+    assert_close(model.predict({"area": [0, 0], "district": ["new", None]}), [215] * 2, 0.15)
+
+
+def test_rare_levels_do_not_blind_the_detector():
+    rng = np.random.default_rng(0)
+    zones = [f"z{j}" for j in (300 * rng.random(5000) ** 3).astype(int)]
+    trips = {"fare": rng.normal(size=5000), "zone": zones}
+    model = Pipeline([TableEncoder(), xpml.GaussianAnomalyDetector()]).fit(trips)
+    assert model.is_anomaly({"fare": [0, 12], "zone": ["z0"] * 2}).tolist() == [False, True]
+
+
+@pytest.mark.parametrize("drop_first", [False, True])
+def test_a_summary_says_when_its_levels_are_collinear(drop_first):
+    homes, prices = {"view": ["yard", "sea"] * 3}, [1, 5, 2, 6, 2, 7]
+    steps = [TableEncoder(drop_first=drop_first), xpml.LinearRegression(l2=1)]
+    table = str(Pipeline(steps).fit(homes, prices).summary(homes, prices))
+    assert ("drop_first=True" in table) != drop_first

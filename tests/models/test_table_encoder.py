@@ -122,7 +122,21 @@ def test_rare_and_unseen_levels_share_a_feature():
         "x_a": [1, 0, 0, 0], "x_b": [0, 0, 0, 0], "x_other": [0, 1, 1, 1],
     }  # fmt: skip
     assert list(encoded(cells, min_count=2, drop_first=True)) == ["x_b", "x_other"]
-    assert list(encoded(["a"] * 191 + ["b"] * 5 + ["c"] * 4)) == ["x_a", "x_b", "x_other"]
+    assert list(encoded(["a"] * 190 + ["b"] * 5 + [*"ccccd"])) == ["x_a", "x_b", "x_other"]
+
+
+def test_rare_levels_that_add_up_to_too_few_rows_have_no_feature():
+    cells = ["a"] * 3 + ["b"] * 2 + ["c"]
+    assert encoded(cells, ["c", "new", None], min_count=2) == {"x_a": [0] * 3, "x_b": [0] * 3}
+    assert "1 rare, without a feature" in str(xpml.TableEncoder(min_count=2).fit({"x": cells}))
+
+
+def test_errors_for_a_record_give_the_right_remedy():
+    encoder = xpml.TableEncoder(drop="id").fit({"id": [1, 2], "age": [3, 4], "pet": ["a", "b"]})
+    with pytest.raises(ValueError, match=r"'age' seen in fit\.$"):
+        encoder.transform({"id": 1, "pet": "a"})
+    with pytest.raises(TypeError, match=r"json\.loads"):
+        encoder.transform('{"age": 3, "pet": "a"}')
 
 
 def test_spellings_of_one_level():
@@ -396,11 +410,10 @@ def test_other_spellings_of_numbers_and_times():
 
 def test_a_rare_level_is_not_taken_for_a_common_one():
     for common, rare in (None, "None"), ("1.1", "1.10"):
-        assert encoded([common] * 3 + [rare], categorical="x", min_count=2)["x_other"] == [
-            0,
-            0,
-            0,
-            1,
+        found = encoded([common] * 3 + [rare, "tea"], categorical="x", min_count=2)
+        assert found["x_other"] == [0, 0, 0, 1, 1]
+        assert list(encoded([common] * 3 + [rare], categorical="x", min_count=2).values()) == [
+            [1, 1, 1, 0]
         ]
 
 

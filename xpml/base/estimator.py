@@ -46,6 +46,7 @@ class Estimator(Saved, Routing):
 
     _kind: ClassVar[str | None] = None
     _takes_sparse: ClassVar[bool] = False
+    _least_level_share: ClassVar[float] = 0.0  # For a `TableEncoder` that comes just before.
     _takes_raw: ClassVar[bool] = False  # Text and missing values.
 
     backend: str | None

@@ -16,11 +16,18 @@ HEADERLESS = "Unnamed: 0", ""
 
 
 def column_positions(
-    names: Names, expected: Names, name: str, source: str = IN_FIT, *, may_rename: bool = False
+    names: Names,
+    expected: Names,
+    name: str,
+    source: str = IN_FIT,
+    *,
+    may_rename: bool = False,
+    known: Names = None,
 ) -> list[int] | None:
     """Where each expected column is among `names`, or `None` to take them as they come.
 
     With `may_rename`, other names will do, as long as no expected one has changed its place.
+    `known` columns are never taken for a misnamed one.
     """
     if names is None or expected is None:
         return None
@@ -36,7 +43,7 @@ def column_positions(
     if may_rename and all(found.get(column, j) == j for j, column in enumerate(wanted)):
         return None
     missing = [column for column in wanted if column not in found]
-    unseen = sorted(set(given) - {given[j] for j in found.values()})
+    unseen = sorted(set(given) - {given[j] for j in found.values()} - set(known or ()))
     instead = f" It has {_some(unseen)} instead: rename the right ones." if unseen else ""
     raise ValueError(f"{name} lacks the column(s) {_some(missing)} {source}.{instead}")
 

@@ -126,9 +126,10 @@ class Summary:
         return "\n".join([self._title, *lines, fit, *self._notes])
 
 
-def with_preparation(summary: Summary, prepare: Callable[[Any], Any]) -> Summary:
-    """The summary, whose `interval` passes X through `prepare` first."""
-    return replace(summary, _intervals=replace(summary._intervals, prepare=prepare))
+def with_preparation(summary: Summary, prepare: Callable[[Any], Any], notes: list[str]) -> Summary:
+    """The summary with more notes, whose `interval` passes X through `prepare` first."""
+    intervals = replace(summary._intervals, prepare=prepare)
+    return replace(summary, _intervals=intervals, _notes=[*summary._notes, *notes])
 
 
 def summary_of(

@@ -29,6 +29,8 @@ class DensityModel(Estimator):
     _kind = "outlier_detector"
     _anchor = "mean_"
     _takes_sparse = True
+    # A level's squared distance is 1 / its share, so rarer ones would hide every other anomaly.
+    _least_level_share = 0.01
     false_alarm_rate: float
     random_state: Any
     mean_: Array

@@ -139,7 +139,9 @@ class Pipeline(Parameters, Routing):
         else:
             result = method(self._prepared(X), *args, **kwargs)
         if isinstance(result, Summary):
-            return with_preparation(result, Pipeline(list(map(copy.copy, self.steps)))._prepared)
+            notes = self.steps[0]._summary_notes() if self.steps[0]._takes_raw else []
+            frozen = Pipeline(list(map(copy.copy, self.steps)))
+            return with_preparation(result, frozen._prepared, notes)
         if name == "explain" and hasattr(self.steps[-1], "feature_names_in_"):
             return frame_like(X, result, self.steps[-1].feature_names_in_.tolist())
         if name.endswith("transform") and hasattr(result, "iloc") and hasattr(X, "iloc"):

@@ -38,7 +38,7 @@ class TableEncoder(Transformer):
         categorical: The columns to treat as categories whatever they hold, such as integer codes.
         drop: The columns to leave out. Both are names, or positions if X has no names.
         min_count: The rows that a level needs to get a feature; the rest share one. "auto" is 5,
-            and less under 100 rows.
+            less under 100 rows, and at least 1% of the rows before a detector in a `Pipeline`.
         drop_first: Whether each category's first level has no feature, as `summary` needs.
         sparse: Whether `transform` gives a SciPy CSR array; "auto" does for very many levels.
         backend: Where the next step of a `Pipeline` gets its rows. Text is read on the host.
@@ -112,7 +112,7 @@ class TableEncoder(Transformer):
         with AllOrNothing(self):
             return self._output(self._encoded(X, self._learn(X, sample_weight)), X)
 
-    def _learn(self, X: Any, sample_weight: Any) -> list[Any]:
+    def _learn(self, X: Any, sample_weight: Any, least_share: float = 0.0) -> list[Any]:
         """Returns the columns as far as the fit has read them."""
         require_aligned(X=X, sample_weight=sample_weight)
         columns, labels = (table := RawTable(X)).columns(), table.names
@@ -122,6 +122,7 @@ class TableEncoder(Transformer):
             positions("drop", self.drop, names, labels is not None),
             settings.unless_auto(settings.integer, "min_count", self.min_count),
             settings.flag("drop_first", self.drop_first),
+            least_share,
         )
         # A bad setting fails the fit, not a later transform.
         self._asks_for_sparse()
@@ -192,7 +193,8 @@ class TableEncoder(Transformer):
         return make_frame(output, Z, self._layout_.features, like=X)
 
     def _fit_for(self, follower: Estimator, X: Any, sample_weight: Any) -> Any:
-        Z, names = self._handed_to(follower, self._encoded(X, self._learn(X, sample_weight)), X)
+        columns = self._learn(X, sample_weight, follower._least_level_share)
+        Z, names = self._handed_to(follower, self._encoded(X, columns), X)
         if self.backend is None:
             return Table(Z, names)
         xp = fitting_namespace(self.backend, namespace_of(Z), Z.shape[0] * self.n_features_in_)
@@ -210,6 +212,14 @@ class TableEncoder(Transformer):
             is_sparse = n_levels > _FEW_LEVELS and Z.shape[0] * n_levels > speed.DENSE_LEVEL_VALUES
         is_coded = is_sparse and follower._takes_sparse and _home_of(X) is HOST
         return Table(Z if is_coded else _written_out(Z, X), self._layout_.features)
+
+    def _summary_notes(self) -> list[str]:
+        if all(category.drops_first for category in self._layout_.categories):
+            return []
+        return [
+            "A category's levels add up to 1, so their p-values do not tell whether it matters: "
+            "use TableEncoder(drop_first=True)."
+        ]
 
     def _input_names(self) -> list[str]:
         return self._layout_.names

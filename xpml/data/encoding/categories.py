@@ -19,12 +19,13 @@ NO_FEATURE = -1
 class Category:
     """Column `position` has a feature for each of its `levels`, of which "" is the missing one.
 
-    One more is for the rest, if the fit saw `n_rare` of those. The first may be left out.
+    One more is for the `n_rare` others, if those add up to enough rows. The first may be left out.
     """
 
     position: int
     levels: list[str]
     n_rare: int
+    has_other: bool
     drops_first: bool
     kept_apart: list[str]  # The keys of rare levels that could be taken for a common one.
 
@@ -34,6 +35,7 @@ class Category:
         levels = (field := fields["levels"]).each(Field.text)
         field.require(len(set(map(level_key, levels))) == len(levels), "distinct levels")
         fields["n_rare"].whole(0 if levels else 1)
+        fields["has_other"].flag()
         fields["drops_first"].flag()
         fields["kept_apart"].each(Field.text)
 
@@ -53,7 +55,9 @@ class Category:
             names.setdefault(key, name)
         common = sorted((key for key in by_key if by_key[key] >= min_count), key=_rank)
         levels = [names.pop(key) for key in common]
-        found = cls(position, levels, len(names), drops_first, [])
+        # Standardised, a row or two's feature escapes the penalty, and unseen levels would get it.
+        has_other = bool(names) and (not levels or sum(by_key[key] for key in names) >= min_count)
+        found = cls(position, levels, len(names), has_other, drops_first, [])
         return replace(
             found, kept_apart=sorted(key for key in names if found._common(key) is not None)
         )
@@ -61,7 +65,7 @@ class Category:
     @cached_property
     def labels(self) -> list[str]:
         """One for each feature."""
-        labels = [level or "missing" for level in self.levels] + ["other"] * (self.n_rare > 0)
+        labels = [level or "missing" for level in self.levels] + ["other"] * self.has_other
         return labels[self.drops_first :]
 
     @cached_property
@@ -77,7 +81,7 @@ class Category:
         values = {key: value for key in by_key if (value := _as_quantity(key))}
         counts = Counter(values.values())
         codes |= {value: by_key[key] for key, value in values.items() if counts[value] == 1}
-        codes.update(dict.fromkeys(self.kept_apart, len(self.labels) - 1) | by_key)
+        codes.update(dict.fromkeys(self.kept_apart, self._rest) | by_key)
         codes.update((name, by_key[level_key(name)]) for name in self.levels)
         return codes
 
@@ -93,7 +97,11 @@ class Category:
             and not any(map(_as_quantity, self.levels))
         ):
             raise ValueError(f"the fit had text such as {self.levels[:2]} here, but this is {cell}")
-        return len(self.labels) - 1 if self.n_rare else NO_FEATURE
+        return self._rest
+
+    @property
+    def _rest(self) -> int:
+        return len(self.labels) - 1 if self.has_other else NO_FEATURE
 
     def _common(self, key: str) -> int | None:
         return self._codes.get(key if key in self._codes else _as_quantity(key))

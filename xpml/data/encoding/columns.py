@@ -44,6 +44,8 @@ class RawTable:
             X = [row._asdict() for row in X]
         elif isinstance(X, np.ndarray) and X.dtype.names:
             X = {name: X[name] for name in X.dtype.names}
+        elif isinstance(X, str | bytes):
+            raise TypeError("X is text: parse it with json.loads, or read its file into a frame.")
         elif isinstance(X, list | tuple) and not X:
             raise ValueError("X has no rows, but needs at least 1.")
         if expected and isinstance(X, list | tuple) and is_plain_table(X):
@@ -84,7 +86,7 @@ class RawTable:
         is_numbered = given == [str(j) for j in range(self.width)]
         if given == expected or (is_numbered and not set(wanted) <= set(given)):
             return None
-        order = column_positions(given, wanted, "X") or range(len(wanted))
+        order = column_positions(given, wanted, "X", known=expected) or range(len(wanted))
         place_of = dict(zip(used, order, strict=True))
         return [place_of.get(j, 0) for j in range(len(expected))]  # Any will do for a dropped one.
 

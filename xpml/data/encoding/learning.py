@@ -19,12 +19,13 @@ _FEW_LEVELS = 10  # So few are categories even then, as in a table that was type
 
 
 class Choices(NamedTuple):
-    """The user's. `min_count` is `None` for "auto"."""
+    """`min_count` is `None` for "auto", under which a level needs `least_share` of the rows."""
 
     categorical: set[int]
     drop: set[int]
     min_count: int | None
     drop_first: bool
+    least_share: float
 
 
 def positions(setting: str, given: Any, names: list[str], is_named: bool) -> set[int]:
@@ -42,9 +43,9 @@ def positions(setting: str, given: Any, names: list[str], is_named: bool) -> set
     return {found[str(column)] for column in wanted}
 
 
-def usual_min_count(n_rows: float) -> int:
+def usual_min_count(n_rows: float, least_share: float) -> int:
     """A level of a few rows has a coefficient that is mostly noise; but a tiny table needs all."""
-    return int(min(max(n_rows // 20, 1), 5))
+    return int(max(min(n_rows // 20, 5), least_share * n_rows, 1))
 
 
 def learnt(
@@ -54,7 +55,8 @@ def learnt(
     n_rows = len(columns[0])
     # A weight above 1 is repeats, and a smaller one is still one row.
     repeats = None if weight is None else np.maximum(weight, np.sign(weight))
-    min_count = choices.min_count or usual_min_count(n_rows if repeats is None else repeats.sum())
+    n_repeated = n_rows if repeats is None else repeats.sum()
+    min_count = choices.min_count or usual_min_count(n_repeated, choices.least_share)
 
     def learn(j: int) -> tuple[Quantity | Category | str, Any]:
         """What column j becomes, or why it is dropped."""

@@ -53,5 +53,6 @@ def _of_category(category: Category) -> str:
     ]
     more = len(category.levels) - len(shown)
     notes = [", ".join(shown) + f" and {more:,} more" * (more > 0)] * bool(shown)
-    notes += [f"{category.n_rare:,} rare in 'other'"] * (category.n_rare > 0)
+    place = " in 'other'" if category.has_other else ", without a feature"
+    notes += [f"{category.n_rare:,} rare{place}"] * (category.n_rare > 0)
     return "; ".join(notes + ["the first has no feature"] * category.drops_first)
