@@ -292,7 +292,7 @@ def test_real_tables_need_no_cleaning(name):
     assert scores[0] > floors.get(name, 0.78)
 
 
-def test_a_penalty_keeps_one_odd_row_from_setting_the_price_of_unseen_levels():
+def test_a_penalty_keeps_one_odd_row_from_pricing_unseen_levels():
     rng = np.random.default_rng(0)
     district, area = rng.integers(10, size=600), rng.normal(size=600)
     price = 200 + 3 * district + 20 * area + 10 * rng.normal(size=600)
