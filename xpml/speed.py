@@ -31,8 +31,6 @@ SEARCH_GRAM_FEATURES = 2048  # Up to here a search keeps each fold's whole scatt
 ADMM_FIRST_FEATURES = 64  # Its working sets double from at least this size.
 ADMM_BATCH_VALUES = 1 << 15  # Coefficients. Folds with more each get a thread.
 SEARCH_BATCH_VALUES = 1 << 21  # Coefficients that are solved for together.
-# "PCA 5,000 × 400"
-THREADED_EIGH_SIDE = 200  # A larger decomposition gives BLAS its threads back.
 # "PCA 100,000 × 2,000"
 LANCZOS_PASSES = 25  # What block Lanczos usually takes, to set against a whole decomposition.
 LANCZOS_SIDE = 500  # Rows and columns. With fewer, a whole decomposition takes milliseconds.

@@ -1,7 +1,6 @@
 """The eigenvectors of the scatter, by the quickest method whose result passes the check."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from xpml import speed
@@ -107,8 +106,7 @@ def _by_eigh(summary: Moments, wanted: float) -> Axes:
     # With the columns in falling order of size, LAPACK mostly keeps the digits of the small ones.
     order = xp.flip(xp.argsort(columns.scatter, stable=True))
     scatter = xp.take(xp.take(summary.scatter, order, axis=0), order, axis=1)
-    with xp.threaded_products() if order.shape[0] >= speed.THREADED_EIGH_SIDE else nullcontext():
-        squares, vectors = xp.linalg.eigh(scatter)
+    squares, vectors = xp.linalg.eigh(scatter)
     vectors = xp.take(xp.flip(vectors, axis=1).T, xp.argsort(order), axis=1)
     return _tidied(Axes(vectors, xp.maximum(xp.flip(squares), 0.0), columns, "covariance"), wanted)
 
