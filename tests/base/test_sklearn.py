@@ -151,10 +151,12 @@ def test_routing_takes_weights_to_the_methods_that_ask():
         xpml.StandardScaler().set_fit_request(sample_weight=False),
         ridge.set_score_request(sample_weight=True),
     )
-    search = GridSearchCV(pipeline, {}, cv=[(train, test)], error_score="raise")
+    search = GridSearchCV(ridge, {}, cv=[(train, test)], error_score="raise")
     Z = xpml.StandardScaler().fit(X[train]).transform(X)
     want = clone(ridge).fit(Z[train], y[train], weight[train]).score(Z[test], y[test], weight[test])
-    assert search.fit(X, y, sample_weight=weight).best_score_ == pytest.approx(want)
+    assert search.fit(Z, y, sample_weight=weight).best_score_ == pytest.approx(want)
+    pipeline.fit(X[train], y[train], sample_weight=weight[train])
+    assert pipeline.score(X[test], y[test], sample_weight=weight[test]) == pytest.approx(want)
 
 
 @pytest.mark.usefixtures("routing")

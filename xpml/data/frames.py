@@ -21,7 +21,9 @@ def make_frame(library: Any, values: Array, names: list[str], like: Any) -> Any:
         return pd.DataFrame(move(values, HOST), row_index(like), names, copy=False)
     import narwhals as nw
 
-    return nw.from_numpy(move(values, HOST), names, backend=library).to_native()
+    # Older versions take a square array in Fortran order for its transpose.
+    rows = HOST.contiguous(move(values, HOST))
+    return nw.from_numpy(rows, names, backend=library).to_native()
 
 
 def frame_like(X: Any, values: Array, names: list[str] | None = None) -> Any:
