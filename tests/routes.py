@@ -12,6 +12,8 @@ AS_IF = {
         "xpml.speed.NEWTON_VALUES": 0,
         "xpml.speed.EXACT_HESSIAN_FLOPS": 0,
         "xpml.speed.WORKING_SET_ROWS": 0,
+        "xpml.speed.PANEL_LEAST_ROWS": 0,
+        "xpml.speed.PANEL_ROWS": 3,
         "xpml.speed.ADMM_FIRST_FEATURES": 2,
     },
     "too broad to square": {
@@ -46,6 +48,10 @@ AS_IF = {
         "xpml.speed.KMEANS_SAMPLE_ROWS": 50,
         "xpml.speed.KMEANS_ROWS_PER_CLUSTER": 20,
         "xpml.speed.KMEANS_SEEDING_ROWS": 10,
+    },
+    "too broad to decompose": {
+        "xpml.speed.SUBSPACE_FEATURES": 0,
+        "xpml.speed.SUBSPACE_FEATURES_PER_VECTOR": 0,
     },
     "worth iterating": {
         "xpml.speed.LANCZOS_PASSES": 0,

@@ -19,6 +19,10 @@ SKINNY_COLUMNS = 32  # So few logits are laid out by column.
 # "logistic 1M × 100"
 SAMPLED_START_ROWS = 2000  # The smallest sample that is worth a fit of its own.
 RUNS = 32  # A pass hands its blocks to the threads in at most so many stretches.
+GRAM_BLOCK_ROWS = 2560  # "linear 5,000 × 400". Enough to outweigh merging the products.
+# "linear 1M × 100". A product of one panel fits OpenBLAS's limit for skipping the packing.
+PANEL_ROWS, PANEL_COLUMNS = 128, 32
+PANEL_LEAST_ROWS, PANEL_MOST_COLUMNS = 1024, 160
 # "linear predict, 5,000 × 400". A light pass over less ends before threads could share it.
 LIGHT_PASS_BYTES = 12 << 20
 # "logistic 2,500 × 5,000". With more rows, wide X tries descent before its row space.
@@ -34,6 +38,8 @@ SEARCH_BATCH_VALUES = 1 << 21  # Coefficients that are solved for together.
 # "PCA 100,000 × 2,000"
 LANCZOS_PASSES = 25  # What block Lanczos usually takes, to set against a whole decomposition.
 LANCZOS_SIDE = 500  # Rows and columns. With fewer, a whole decomposition takes milliseconds.
+# "PCA 5,000 × 400". Subspace iteration needs so many features, and so many for each of its vectors.
+SUBSPACE_FEATURES, SUBSPACE_FEATURES_PER_VECTOR = 150, 6
 # "sparse". X is broad with more features than these, and then no n × n matrix is the first choice.
 BROAD_SPARSE_FEATURES = 1024
 BROAD_CHUNKS_FEATURES = 4096

@@ -67,7 +67,7 @@ def _robust(m: int, n: int, setting: Setting) -> Race:
 
 
 JOBS = [
-    Job(name, prepare, floor, section="Clusters")
+    Job(name, prepare, floor, section="Clusters", peer_does_less=name.startswith("mixture"))
     for name, prepare, floor in [
         ("k-means 500,000 × 32, k = 64", partial(_k_means, 500_000, 32, 64, 1.0), 2),
         ("k-means 100,000 × 256, k = 256", partial(_k_means, 100_000, 256, 256, 0.5), 2),

@@ -134,7 +134,7 @@ def _job(name: str, prepare: Any, *arguments: Any, **options: Any) -> Job:
 JOBS = [
     _job("import xpml", _importing),
     *(
-        _job(f"{kind} fit and summary, {shape}", _summary, kind, shape)
+        _job(f"{kind} fit and summary, {shape}", _summary, kind, shape, peer_does_less=True)
         for shape in (data.TINY, Shape(200_000, 50))
         for kind in ("linear", "logistic")
     ),
@@ -144,7 +144,13 @@ JOBS = [
         for method in ("save", "load")
     ),
     *(
-        _job(f"objectives.{name}, {shape}", _objective, name, shape)
+        _job(
+            f"objectives.{name}, {shape}",
+            _objective,
+            name,
+            shape,
+            peer_does_less=shape is data.TINY,
+        )
         for shape in (data.TINY, data.MIDDLING, Shape(1_000_000, 10))
         for name in ("linear", "logistic", "softmax", "network")
     ),

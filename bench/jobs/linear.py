@@ -57,8 +57,8 @@ def _fit(shape: Shape, floor: float | None = None, l2: float = 0.0, on_gpu: bool
 JOBS = [
     _fit(data.SMALL, 2),
     _fit(data.TINY, 2),
-    _fit(data.MIDDLING),
-    _fit(data.TALL, 1.5),
+    _fit(data.MIDDLING, 1.2),
+    _fit(data.TALL, 2),
     _fit(Shape(100_000, 100)),
     _fit(replace(data.TALL, order="F", offset=10)),
     _fit(data.BROAD, 1.1),

@@ -208,7 +208,7 @@ JOBS = [
             f"{name} partial_fit, {case} in 5 batches",
             partial(_stream, name, case),
             section="Streams",
-            peer_does_less=name == "linear",
+            peer_does_less=name in ("linear", "logistic", "network"),
         )
         for case in (Case(data.TINY), Case(data.MIDDLING), Case(Shape(500_000, 10)))
         for name in ("linear", "logistic", "network", "PCA", "scaler", "Gaussian")

@@ -80,7 +80,7 @@ def _small(shape: Shape, classes: int, setting: Setting) -> Race:
 JOBS = [
     Job(f"network {data.TINY}, 100 units, 20 epochs", partial(_small, data.TINY, 3), 2),
     Job(f"network {data.MIDDLING}, 100 units, 20 epochs", partial(_small, data.MIDDLING, 10)),
-    Job("network 60,000 × 784-256-10, 5 epochs", partial(_fixed_epochs, 5), 1.1),
+    Job("network 60,000 × 784-256-10, 5 epochs", partial(_fixed_epochs, 5), 1.4),
     Job("network to 93% on 5,000 MNIST digits", partial(_time_to_accuracy, 0.93), 2),
     Job("network 60,000 × 784-256-10, 20 epochs", partial(_fixed_epochs, 20), 2, on_gpu=True),
 ]

@@ -79,8 +79,8 @@ def _job(shape: Shape, count: int, floor: float | None, on_gpu: bool = False) ->
 JOBS = [
     _job(data.SMALL, 2, 2),
     _job(data.TINY, 2, 2),
-    _job(data.MIDDLING, 20, None),
-    _job(data.TALL, 10, 1.6),
+    _job(data.MIDDLING, 20, 1.2),
+    _job(data.TALL, 10, 2),
     _job(data.BROAD, 10, 1.2),
     _job(data.NARROW, 3, None),
     _job(data.HUGE, 20, None),

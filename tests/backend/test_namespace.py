@@ -5,7 +5,7 @@ import pytest
 
 from tests import datasets
 from tests.backends import assert_close, assert_near, host
-from xpml.backend import HOST, namespace_of
+from xpml.backend import HOST, namespace_of, panels
 from xpml.objectives.losses import LOGISTIC, SQUARED, log_sigmoid, sigmoid
 
 
@@ -27,6 +27,23 @@ def test_reductions_and_products(xp, shape, order):
     assert_near(space.squared_lengths(on_device, xp(upper), xp(X[0])), lengths, tolerance)
     assert_near(space.vecdot(on_device, on_device), np.vecdot(X, X), tolerance)
     assert_close(space.take(on_device, xp(np.array([5, 0])), axis=0), X[[5, 0]])
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+@pytest.mark.parametrize("shape", [(5, 2), (128, 3), (1500, 33), (1025, 64), (1100, 101)])
+def test_a_gram_matrix_by_panels_is_the_product_and_is_symmetric(shape, order):
+    X = np.asarray(datasets.correlated(*shape) + 1, order=order)[1:]
+    found = panels.gram(X)
+    assert_near(found, np.einsum("ki,kj->ij", X, X), 1e-14)
+    assert np.array_equal(found, found.T)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_diagonal_is_added_in_any_layout(xp64, transposed):
+    A, values = np.arange(9.0).reshape(3, 3), np.array([1.0, 2, 4])
+    space = namespace_of(copy := xp64(A) + 0)
+    found = space.add_diagonal(copy.T if transposed else copy, xp64(values))
+    assert_close(space.add_diagonal(found, 0.5), (A.T if transposed else A) + np.diag(values + 0.5))
 
 
 @pytest.mark.parametrize("inner", [1, 63, 64, 5003])

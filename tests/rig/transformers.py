@@ -27,7 +27,7 @@ def pca(draw):
     case = draw.case(SOURCES)
     most = min(np.count_nonzero(case.weights), case.X.shape[1])
     count = draw.pick(int(most), int(min(most, 1 + draw.rng.integers(8))), 0.99)
-    with draw.perhaps_as_if("large", "worth iterating"):
+    with draw.perhaps_as_if("large", "worth iterating", "too broad to decompose"):
         model = case.fit(xpml.PCA(count, ddof=_ddof(case)))
     problem, tolerance = Problem(case, case.X[:, :1]), case.xp.by_width(1e-5, 2e-3)
     V = host(model.components_).astype(float).T

@@ -83,11 +83,11 @@ def test_leaving_out_float32s_rounding_must_not_cost_an_exact_column(xp32):
 
 
 def test_wrong_weak_components_are_overruled(xp64, monkeypatch):
-    def careless(*arguments, solve=principal_axes._by_eigh):
+    def careless(*arguments, solve=principal_axes._from_scatter):
         axes = solve(*arguments)
         return axes._replace(squares=axes.squares * xp64([1, 1, 1, 1.01]))
 
-    monkeypatch.setattr(principal_axes, "_by_eigh", careless)
+    monkeypatch.setattr(principal_axes, "_from_scatter", careless)
     model = xpml.PCA().fit(xp64(X))
     assert model.method_ == "graded SVD"
     assert_close(model.explained_variance_, by_svd(X)[0], rtol=1e-6)

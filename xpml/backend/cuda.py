@@ -190,6 +190,11 @@ class CudaNamespace(Namespace):
         matrix.has_canonical_format = True  # Or CuPy checks, and waits for the answer.
         return matrix
 
+    def add_diagonal(self, A: Array, values: Array | float) -> Array:
+        diagonal = A.diagonal()
+        diagonal += values
+        return A
+
     def cholesky(self, A: Array) -> Array | None:
         with cupyx.errstate(linalg="raise"):  # Otherwise a failed factorisation returns garbage.
             return super().cholesky(A)

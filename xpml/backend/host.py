@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from xpml import speed
-from xpml.backend import threads
+from xpml.backend import panels, threads
 from xpml.backend.csr import library_product
 from xpml.backend.namespace import NO_CONTEXT, Array, DType, Item, Namespace, Result
 from xpml.backend.sparse import SparseMatrix
@@ -77,6 +77,11 @@ class HostNamespace(Namespace):
             np.matmul(a, b, out=out)
         else:
             out[...] = a @ b
+
+    def gram(self, A: Array) -> Array:
+        if type(A) is np.ndarray and panels.are_quicker(A):
+            return panels.gram(A)
+        return super().gram(A)
 
     @staticmethod
     def _product(a: Array, b: Array) -> Array:
@@ -162,6 +167,14 @@ class HostNamespace(Namespace):
         square = np.zeros((len(vector), len(vector)), vector.dtype)
         square.flat[:: len(vector) + 1] = vector
         return square
+
+    def add_diagonal(self, A: Array, values: Array | float) -> Array:
+        A.flat[:: len(A) + 1] += values
+        return A
+
+    def cholesky(self, A: Array) -> Array | None:
+        # NumPy's copy into Fortran order takes half the time, unless A is in it already.
+        return super().cholesky(A.mT if A.flags.c_contiguous else A)
 
     def flip(self, x: Array, axis: int = 0) -> Array:
         return x[(slice(None),) * axis + (slice(None, None, -1),)]

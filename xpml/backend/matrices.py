@@ -66,4 +66,4 @@ def gram(xp: Namespace, parts: list[Array]) -> Array:
     """AᵀA in float64, where A has the rows of all the parts."""
     if len(parts) > 1 and not isinstance(parts[0], SparseMatrix):
         parts = [xp.concat(parts)]  # One long product is quicker than many short ones.
-    return reduce(operator.add, (xp.cast(xp.matmul(part.T, part), xp.double) for part in parts))
+    return reduce(operator.add, (xp.cast(xp.gram(part), xp.double) for part in parts))

@@ -150,6 +150,10 @@ class Namespace:
         """Write `a @ b` into the contiguous matrix `out`."""
         out[...] = self.matmul(a, b)
 
+    def gram(self, A: Array) -> Array:
+        """AᵀA."""
+        return self.matmul(A.T, A)
+
     def sum_into(self, out: Array, x: Array) -> None:
         """Write the column sums of `x` into the vector `out`."""
         out[...] = self.sum(x, axis=0)
@@ -221,12 +225,17 @@ class Namespace:
         """The square matrix with `vector` on its diagonal."""
         return self.eye(vector.shape[0], dtype=vector.dtype) * vector
 
+    def add_diagonal(self, A: Array, values: Array | float) -> Array:
+        """The square matrix A, after adding `values` to its diagonal in place."""
+        A += self.eye(A.shape[0], dtype=A.dtype) * values
+        return A
+
     def qr_triangle(self, A: Array) -> Array:
         """The R of A's reduced QR decomposition."""
         return self.linalg.qr(A)[1]
 
     def cholesky(self, A: Array) -> Array | None:
-        """The lower L with A = LLᵀ, or `None` if the finite matrix A is not positive definite."""
+        """The lower L with A = LLᵀ, or `None` if the symmetric A is not positive definite."""
         try:
             return self.linalg.cholesky(A)
         except self._bad_matrix_error():

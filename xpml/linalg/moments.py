@@ -118,7 +118,7 @@ class Moments:
         sums, lengths = xp.sum(xp.abs(correlation), axis=1), xp.vecdot(correlation, correlation)
         norms = xp.max(sums), xp.max(lengths)
         floors = _floors(xp, *norms, limit, self.rounding, self.weight**0.5, scale)
-        return xp.cholesky(correlation - xp.diag(floors)) is not None
+        return xp.cholesky(xp.add_diagonal(correlation, -floors)) is not None
 
 
 @elementwise
@@ -171,19 +171,25 @@ def pooled(weight: float, mean: Array, more: float, its_mean: Array) -> tuple[fl
 
 def correlations(xp: Namespace, scatter: Array) -> tuple[Array, Array]:
     """`scale` and C with `scatter = scale[:, None] * C * scale`; both are 1 for constants."""
-    scale, constant = _scales(xp, xp.linalg.diagonal(scatter))
-    return scale, _divided(xp, scatter, scale[:, None], scale, xp.diag(constant))
+    scale, unscale, constant = _scales(xp, xp.linalg.diagonal(scatter))
+    return scale, xp.add_diagonal(
+        scaled_both_ways(xp, scatter, unscale[:, None], unscale), constant
+    )
 
 
 @elementwise
-def _scales(xp: Namespace, squares: Array) -> tuple[Array, Array]:
+def _scales(xp: Namespace, squares: Array) -> tuple[Array, Array, Array]:
     constant = xp.astype(squares == 0, squares.dtype)
-    return xp.sqrt(squares + constant), constant
+    scale = xp.sqrt(squares + constant)
+    return scale, 1 / scale, constant
 
 
 @elementwise
-def _divided(xp: Namespace, matrix: Array, left: Array, right: Array, plus: Array) -> Array:
-    return matrix / left / right + plus
+def scaled_both_ways(xp: Namespace, matrix: Array, left: Array, right: Array) -> Array:
+    """The matrix times a column and times a row, with only one new array."""
+    scaled = matrix * left
+    scaled *= right
+    return scaled
 
 
 def require_square(xp: Namespace, n: int, alternative: str = "use fewer features") -> None:
@@ -290,10 +296,11 @@ def _moments_about(rows: Rows, diagonal: bool) -> tuple[Array, Array]:
     level = None
     if rows.y is not None:
         rows, level = centred_targets(rows)
+    is_copied = diagonal or rows.weight is not None or rows.uses_float32
+    scratch = rows.row_size if is_copied else rows.row_size // 2
     # A block's n × n product must be merged, so it should have many more rows than that.
-    copies = rows.row_size if diagonal or rows.weight is not None or rows.uses_float32 else 0
-    at_least = 1 if diagonal else min(max(8 * n, (1 << 20) // n), max(rows.n_rows // 32, 1024))
-    sums = rows.sum(partial(_block_sums, xp, diagonal), scratch=copies, at_least=at_least)
+    at_least = 1 if diagonal else min(8 * n, max(rows.n_rows // 32, speed.GRAM_BLOCK_ROWS))
+    sums = rows.sum(partial(_block_sums, xp, diagonal), scratch=scratch, at_least=at_least)
     offset = sums[0] / weight
     if diagonal:
         return offset, sums[1] - sums[0] * offset
@@ -307,7 +314,9 @@ def _moments_about(rows: Rows, diagonal: bool) -> tuple[Array, Array]:
 
 @elementwise
 def _less_product(xp: Namespace, total: Array, a: Array, b: Array) -> Array:
-    return total - a * b
+    product = -a * b
+    product += total
+    return product
 
 
 def _block_sums(xp: Namespace, diagonal: bool, block: Block) -> tuple[Array, ...]:
@@ -318,7 +327,7 @@ def _block_sums(xp: Namespace, diagonal: bool, block: Block) -> tuple[Array, ...
         sums = [total(X), total(X * X)]
     else:
         scaled = X if weight is None else X * xp.sqrt(weight)[:, None]
-        sums = [total(X), xp.matmul(scaled.T, scaled)]
+        sums = [total(X), xp.gram(scaled)]
     if y is not None:
         sums += [xp.matmul(X.T, block.weighted(y)), total(y)]
     return tuple(xp.cast(part, xp.double) for part in sums)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from xpml.backend import Array, Namespace
 from xpml.exceptions import TooLargeError
 
-_DAMPING = 1e-13  # On a unit diagonal: some hundred roundings of the products.
+_DAMPING = 1e-13  # The least ridge on a unit diagonal: some hundred roundings of the products.
 
 
 class Pencil(NamedTuple):
@@ -31,7 +31,7 @@ class Pencil(NamedTuple):
             scaled = G[i, ...] * unscale[:, None] * unscale
             if not xp.all_finite(scaled + share):
                 raise TooLargeError("l2 and the columns' sizes are too far apart for a float64.")
-            while (L := xp.cholesky(scaled + xp.diag(share + damping))) is None:
+            while (L := xp.cholesky(scaled + xp.diag(xp.maximum(share, damping)))) is None:
                 damping *= 100
             T = xp.invert_triangle(L)
             shares, U = xp.linalg.eigh(xp.matmul(T * share, T.T))

@@ -16,6 +16,7 @@ from xpml.linalg.lanczos import block_width, leading_eigenpairs
 from xpml.linalg.moments import Cutoff, Moments, moments, require_square
 from xpml.linalg.row_space import GradedSpace, GramSpace, row_basis
 from xpml.linalg.square_roots import ScatterRoot, is_worth_keeping, scatter_root, summarise
+from xpml.linalg.subspace import filtered_eigenpairs
 from xpml.linalg.wide_matrix import WideMatrix
 
 _MOST_PASSES = 300  # Where there is no direct method to turn to.
@@ -54,7 +55,7 @@ def principal_axes(
     if n > m and rows.is_wide:
         return _in_row_space(rows, wanted), summarise(rows) if is_worth_keeping(rows) else None
     first = moments(rows)
-    axes = _by_eigh(first, wanted)
+    axes = _from_scatter(first, wanted)
     if eigen_check.is_proven(axes.squares, first.eps):
         return axes, first
     summary = summarise(rows, first)
@@ -71,7 +72,7 @@ def axes_of(summary: Moments | ScatterRoot, wanted: float, quick: Axes | None = 
         return xp.matmul(xp.matmul(vectors, summary.root.T), summary.root)
 
     axes = quick or (
-        _by_eigh(summary, wanted) if isinstance(summary, Moments) else _by_svd(summary, wanted)
+        _from_scatter(summary, wanted) if isinstance(summary, Moments) else _by_svd(summary, wanted)
     )
     if eigen_check.is_proven(axes.squares, xp.eps(xp.double)) or _passes(
         axes, times_scatter, DIRECT
@@ -101,8 +102,10 @@ def _as_last_resort(axes: Axes, times_scatter: Callable[[Array], Array]) -> Axes
     return axes
 
 
-def _by_eigh(summary: Moments, wanted: float) -> Axes:
+def _from_scatter(summary: Moments, wanted: float) -> Axes:
     xp, columns = namespace_of(summary.mean), summary.diagonal()
+    if wanted >= 1 and (found := filtered_eigenpairs(summary.scatter, int(wanted), summary.eps)):
+        return _tidied(Axes(*found, columns, "covariance"), wanted)
     # With the columns in falling order of size, LAPACK mostly keeps the digits of the small ones.
     order = xp.flip(xp.argsort(columns.scatter, stable=True))
     scatter = xp.take(xp.take(summary.scatter, order, axis=0), order, axis=1)

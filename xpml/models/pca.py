@@ -151,12 +151,13 @@ class PCA(Transformer):
 
         def prepare(rows: Rows) -> Callable[[Block], Array]:
             components, mean, spread = self._placed(rows)
-            back = components * spread[:, None]
+            # With a column of ones the product adds the mean, which saves a pass over the result.
+            xp, back = rows.xp, rows.xp.concat([components * spread[:, None], mean[None, :]])
 
             def points(block: Block) -> Array:
-                X = rows.xp.matmul(rows.checked(block.X), back)
-                X += mean
-                return X
+                ones = xp.ones((block.X.shape[0], 1), dtype=rows.dtype)
+                Z = xp.concat([written_out(rows.checked(block.X)), ones], axis=1)
+                return xp.matmul(Z, back)
 
             return points
 

@@ -97,7 +97,7 @@ class Gaussian:
                     noise = (
                         xp.minimum(xp.maximum(summary.rounding, single) / scale, _MOST_NOISE) * kept
                     )
-                    correlation = correlation + xp.diag(n * _LEAST_CORRELATION + noise * noise)
+                    xp.add_diagonal(correlation, n * _LEAST_CORRELATION + noise * noise)
             triangle = xp.linalg.cholesky(correlation)
             log_peak -= float(xp.sum(xp.log(xp.linalg.diagonal(triangle))))
             whitening = xp.triu(xp.invert_triangle(triangle).T)

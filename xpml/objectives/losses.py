@@ -79,12 +79,14 @@ def _exp_below(xp: Namespace, z: Array, top: Array) -> Array:
 
 def _softmax_cross_entropy(xp: Namespace, z: Array, y: Array) -> tuple[Array, Array]:
     z = z - xp.max(z, axis=1, keepdims=True)
-    odds = xp.exp(z)
-    total = xp.sum(odds, axis=1, keepdims=True)
-    residual = odds / total - y
+    residual = xp.exp(z)
+    total = xp.sum(residual, axis=1, keepdims=True)
+    residual /= total
+    residual -= y
     # Residuals sum to 0. Enforcing it restores the true class's where p - 1 has cancelled.
-    residual = residual - y * xp.sum(residual, axis=1, keepdims=True)
-    return xp.log(total) - xp.sum(y * z, axis=1, keepdims=True), residual
+    residual -= y * xp.sum(residual, axis=1, keepdims=True)
+    z *= y
+    return xp.log(total) - xp.sum(z, axis=1, keepdims=True), residual
 
 
 def _softmax_slope(xp: Namespace, z: Array) -> Array:

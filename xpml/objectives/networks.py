@@ -29,7 +29,7 @@ class Activation(NamedTuple):
 
 @elementwise
 def _relu(xp: Namespace, z: Array, bias: Array) -> Array:
-    return xp.maximum(z + bias, 0)
+    return xp.maximum(z + bias, 0 * bias)  # NumPy is three times slower against a scalar.
 
 
 @elementwise

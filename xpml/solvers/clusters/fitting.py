@@ -58,7 +58,7 @@ def k_means(
         centres = plus_plus(few, k, n_starts, rng)
         few = few.in_float64()
         if n_starts > 1:
-            gain = _TRIAL_TOL * float(xp.min(_inertias(few, centres)))
+            gain = _TRIAL_TOL * float(_inertias(few, centres[:1, ...])[0])
             centres = descended(few, centres, few, _TRIAL_STEPS, gain).centres
             best = int(xp.argmin(_inertias(sample.in_float64(), centres)))
             centres = centres[best : best + 1, ...]
@@ -75,6 +75,8 @@ def k_means(
     if given is None:  # Starts that tie would otherwise number the same clusters by their rounding.
         centres = xp.take(centres, order_along_a_line(xp, centres[0, ...]), axis=1)
     clusters = descended(rows, centres, sample, most_steps, tol * inertia)
+    if not rows.uses_float32:
+        return Fit(clusters, rows, origin)
     usual = float(_inertias(sample.in_float64(), clusters.centres)[0]) / sample.total_weight
     if is_blurred(rows, clusters.centres, usual):  # The start was too rough to show it.
         rows, steps = rows.in_float64(), clusters.n_steps

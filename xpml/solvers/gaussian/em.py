@@ -108,6 +108,6 @@ def _block_sums(
         Z = X - centres[j, :]
         Z *= roots[:, j : j + 1]
         sums.append(xp.matmul(roots[:, j], Z))
-        squares.append(xp.matmul(Z.T, Z) if is_full else xp.sum(Z * Z, axis=0))
+        squares.append(xp.gram(Z) if is_full else xp.sum(Z * Z, axis=0))
     total = xp.sum(xp.where(block.shares(xp)[:, 0] > 0, distances, 0.0) * block.shares(xp)[:, 0])
     return xp.sum(shares, axis=0), xp.stack(sums), xp.stack(squares), total

@@ -18,7 +18,7 @@ from xpml.solvers.linear.sampling import Form, sample_size
 
 # A float32 fit that takes longer is probably lost in its rounding.
 _SINGLE_STEPS = {Form.JOINT: 60, Form.EACH: 60, Form.SHARED: 200}
-_EASY_STEPS = 9  # After these, samples are drawn with more care.
+_EASY_STEPS = 9  # After these, samples are drawn with more care, and cheap Hessians at every step.
 _SAME_CURVATURE = 1.5  # A logit that moves this far changes its curvature at most 4.5 times.
 _MOST_PROBED_FEATURES = 512  # Their probe takes some 30 ms.
 _PLATEAU_CONDITION = 1e5  # Ordinary correlated columns stay under a tenth of this in a probe.
@@ -158,14 +158,11 @@ class Curvature(Geometry):
         if self.objective.loss.is_quadratic:
             return 0, math.inf
         is_exact, cost = form is self._forms()[0], self._prices[form]
-        if (
-            is_exact
-            and cost < speed.DEAR_HESSIAN_PASSES / 2
-            and self.rows.nbytes <= self.xp.cache_bytes
-        ):
+        is_cheap = cost < speed.DEAR_HESSIAN_PASSES / 2 and self.rows.nbytes <= self.xp.cache_bytes
+        if is_exact and is_cheap and self._monitor.n_iter > _EASY_STEPS:
             return 0, 1
         return 0 if is_exact else 3, max(
-            3 + cost // speed.DEAR_HESSIAN_PASSES, 4, 0 if is_exact else ripe
+            3 + cost // speed.DEAR_HESSIAN_PASSES, 4, 0 if is_exact else 2 * ripe
         )
 
     def _still_holds(self, form: Form, theta: Array, is_open: list[bool]) -> bool:

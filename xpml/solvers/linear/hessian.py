@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from xpml.backend import Array, Namespace, elementwise
 from xpml.data import Block
+from xpml.linalg.moments import scaled_both_ways
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT, LinearObjective, logits
 from xpml.optimize.coordinates import Coordinates, centred_and_scaled
 from xpml.solvers.linear import by_category
@@ -68,7 +69,7 @@ class Hessians:
         if form is Form.JOINT:
             hessians = [joint_hessian(xp, grams[0], self._penalty)]
         else:
-            hessians = [gram + xp.diag(self._penalty) for gram in grams]
+            hessians = [xp.add_diagonal(gram, self._penalty) for gram in grams]
         relative = None
         if exact is not None:
             wanted = [exact[:, output] for output in outputs]
@@ -134,7 +135,7 @@ class Hessians:
         xp, found = self.xp, self.xp.linalg.diagonal(hessian)
         if not self.objective.intercept:
             diagonal = diagonal * self._is_slope(diagonal)
-        return hessian + xp.diag(_shortfall(xp, found, diagonal))
+        return xp.add_diagonal(hessian, _shortfall(xp, found, diagonal))
 
     def _is_slope(self, like: Array) -> Array:
         """0 for each θ₀ and 1 for the rest, in the order of a Hessian's rows."""
@@ -148,9 +149,11 @@ class Hessians:
             self.rows.require_finite(squares)
         elif not xp.all(_fits_float32(xp, squares)):
             return _Inverse(hessian, math.inf)
-        unscale, identity = _inverse_roots(xp, squares), xp.eye(hessian.shape[0], dtype=xp.double)
+        unscale = _inverse_roots(xp, squares)
         for damping in (self._damping * 100**power for power in range(_MOST_DAMPINGS)):
-            damped = _damped(xp, hessian, unscale[:, None], unscale, identity, damping)
+            damped = xp.add_diagonal(
+                scaled_both_ways(xp, hessian, unscale[:, None], unscale), damping
+            )
             if (triangle := xp.cholesky(damped)) is not None:
                 break
         else:
@@ -162,7 +165,8 @@ class Hessians:
         if inflation > 0.01 / damping:
             is_flat = xp.linalg.diagonal(triangle) ** 2 < _FLAT * damping
             n_flat = int(xp.count_nonzero(is_flat & (unscale > 0)))
-        return _Inverse(root * (unscale * self.rows.total_weight**0.5), inflation, n_flat)
+        root *= unscale * self.rows.total_weight**0.5
+        return _Inverse(root, inflation, n_flat)
 
     def _by_category(self, theta: Array) -> Coordinates:
         xp, rows, l2, intercept = self.xp, self.rows, self._l2, self.objective.intercept
@@ -259,13 +263,6 @@ def _fits_float32(xp: Namespace, squares: Array) -> Array:
 @elementwise
 def _inverse_roots(xp: Namespace, squares: Array) -> Array:
     return xp.where(squares > _TINY, 1 / xp.sqrt(squares), 0.0)
-
-
-@elementwise
-def _damped(
-    xp: Namespace, hessian: Array, left: Array, right: Array, identity: Array, damping: float
-) -> Array:
-    return hessian * left * right + damping * identity
 
 
 def least_curvature(xp: Namespace, squares: Array, l2: float) -> float:

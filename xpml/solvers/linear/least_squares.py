@@ -77,7 +77,7 @@ def _by_normal_equations(xp: Namespace, summary: Moments, l2: float, values: Arr
     """(scatter + λI)⁻¹ values, with 0 for constant columns."""
     scale, system = correlations(xp, summary.scatter[:, : summary.scatter.shape[0]])
     if l2:
-        system = system + xp.diag(l2 / scale / scale)
+        system = xp.add_diagonal(system, l2 / scale / scale)
     unscale = _unless_constant(xp, scale, summary.squares)[:, None]
     return unscale * xp.linalg.solve(system, unscale * values)
 

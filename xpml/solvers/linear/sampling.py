@@ -167,7 +167,7 @@ class Sampler:
     def probed_diagonal(self, theta: Array, count: int) -> Array:
         """Σ w c x² for each column of [1, X] and each output, estimated from so many rows."""
         rows = self.rows
-        if count >= rows.n_rows:
+        if count >= rows.n_rows / 3:  # Gathering a row costs as much as squaring it twice.
             return self.exact_sums(theta, 2)
         found = self.xp.sum(rows.map_sample(partial(self._probed, theta), count), axis=0)
         return found[1:, :] * (rows.total_weight / found[0, :])

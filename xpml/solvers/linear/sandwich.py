@@ -40,7 +40,7 @@ def by_row(rows: Rows, scores: Scores) -> Array:
         found = scores(block)
         if block.weight is not None:
             found = found * xp.sqrt(block.weighted(scores.class_factor(block)))
-        return xp.matmul(found.T, found)
+        return xp.gram(found)
 
     return rows.sum(products, scratch=2 * scores.B.shape[1], at_least=256)
 
