@@ -118,3 +118,11 @@ def test_labels_in_another_order_than_the_rows_are_refused(ax):
     X, y = pd.DataFrame({"a": [0, 1, 2], "b": [1, 0, 3]}), pd.Series([0, 0, 1])
     with pytest.raises(ValueError, match="y has the index of X in another order"):
         plot.decision_boundary(xpml.LogisticRegression().fit(X, y), X, y[::-1], ax)
+
+
+def test_two_clusters_meet_halfway_between_their_centres(ax):
+    X = np.array([[0.0, 0], [0, 2], [6, 0], [6, 2]])
+    model = xpml.KMeans(2, init=X[[0, 2]]).fit(X)
+    plot.decision_boundary(model, X, model.labels_, ax=ax)
+    assert_close(outline(ax, 0)[:, 0], np.full(len(outline(ax, 0)), 3), atol=0.03)
+    assert legend(ax) == ["0", "1"]

@@ -29,7 +29,7 @@ from xpml.optimize.monitor import Progress
 from xpml.persistence import load, save
 from xpml.solvers.linear.search.run import PenaltyPath
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "PCA",

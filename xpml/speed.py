@@ -1,6 +1,7 @@
 """The thresholds that exist only for speed: any value gives a right result.
 
 The name or the comment gives the unit. Each group starts with the benchmark job that sets it.
+Those of k-means, and `SEARCH_IN_TURN_ROWS`, can change which optimum or candidate is found.
 """
 
 # "logistic 150 × 6". Past these, Newton's method gains under 20% on L-BFGS.
@@ -32,6 +33,7 @@ WORKING_SET_SPARE = 64  # The fewest features that a working set has beyond thos
 WORKING_SET_ROWS = 20_000  # On more, a logistic fit keeps a smaller set.
 WORKING_SET_PARAMETERS = 2048  # With more in use, a Hessian costs more than it saves.
 SEARCH_GRAM_FEATURES = 2048  # Up to here a search keeps each fold's whole scatter.
+SEARCH_ROW_SPACES = 11  # Ten folds of wide X keep theirs, in case the grid grows.
 ADMM_FIRST_FEATURES = 64  # Its working sets double from at least this size.
 ADMM_BATCH_VALUES = 1 << 15  # Coefficients. Folds with more each get a thread.
 SEARCH_BATCH_VALUES = 1 << 21  # Coefficients that are solved for together.
@@ -50,6 +52,7 @@ SPARSE_PRODUCT_COST = 400  # Dense multiplications, for one of two stored values
 THREADED_COLUMN_ROWS = 20_000  # Longer columns are read on threads.
 FEW_ROWS = 32  # So few are encoded cell by cell.
 SEARCH_IN_TURN_ROWS = 50_000  # On more rows of level codes, a search fits candidates one by one.
+BY_CATEGORY_NUMBERS = 256  # With more columns of numbers, their Hessian costs many passes.
 SCIPY_CODES = 1 << 14  # With more level codes in a block, SciPy's products repay their set-up.
 DENSE_LEVEL_VALUES = 1 << 18  # Rows times levels, up to which a pipeline writes dummy columns out.
 # "Dask"
@@ -64,6 +67,7 @@ KMEANS_SEEDING_ROWS = 3000  # The starts are tried on so many, or on 15 for each
 KMEANS_STARTS_FLOPS = 4e7  # In one step of all the starts.
 # "recommender"
 ALS_CG_STEPS = 2  # Conjugate-gradient steps on each user and item in a sweep.
+BUCKET_PADDING, GPU_BUCKET_PADDING = 1.12, 1.4  # A GPU would rather pad than launch more kernels.
 BUCKETS_PER_TASK = 4  # Handed to a thread together.
 GPU_BUCKET_VALUES = 1 << 25  # An H100 squares so many while a bucket's kernels launch.
 # With --gpu: "4M × 256". CuPy reduces the columns of a tall matrix on few threads.

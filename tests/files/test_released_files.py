@@ -11,6 +11,8 @@ import xpml
 from tests.backends import assert_close, assert_near
 from tests.files.specimens import SPECIMENS, X, continued, predictions
 from tests.files.test_bad_files import packed
+from xpml.base.saving import MODELS
+from xpml.files.header import VERSION
 
 HERE = Path(__file__).parent
 every_file = pytest.mark.parametrize(
@@ -24,7 +26,9 @@ def test_it_predicts_as_it_did_and_can_be_saved_again(path):
     xpml.save(model := xpml.load(path), again := io.BytesIO())
     for one in (model, xpml.load(again)):
         assert_close(predictions(one), np.array(recorded), rtol=1e-9, atol=1e-12)
-        assert hasattr(one, "method_") == path.stem.startswith(("linear", "logistic", "pca"))
+        assert hasattr(one, "method_") == path.stem.startswith(
+            ("linear", "logistic", "pca", "pipe")
+        )
         assert np.isfinite(predictions(continued(one))).all()
 
 
@@ -55,7 +59,14 @@ def test_a_detector_of_format_1_still_moves_its_own_threshold():
 @every_file
 def test_its_parameters_come_from_the_file_and_not_from_todays_defaults(path):
     entries = json.loads(np.load(path)["header"].tobytes())["models"]
-    models = loaded if isinstance(loaded := xpml.load(path), list) else [loaded]
+    models = loaded if isinstance(loaded := xpml.load(path), list | xpml.Pipeline) else [loaded]
     for entry, model in zip(entries, models, strict=True):
         plain = {name: v for name, v in entry["params"].items() if not isinstance(v, dict)}
         assert plain.items() <= model.get_params().items()
+
+
+def test_the_present_format_has_permanent_files_of_every_model():
+    paths = (HERE / f"v{VERSION}").glob("*.npz")
+    headers = [json.loads(np.load(path)["header"].tobytes()) for path in paths]
+    assert {header["version"] for header in headers} == {VERSION}
+    assert {entry["class"] for header in headers for entry in header["models"]} == set(MODELS)

@@ -23,7 +23,7 @@ from sklearn.pipeline import make_pipeline
 import xpml
 from tests.backends import assert_close, assert_near
 from tests.estimators import every_estimator, fitted_arrays
-from tests.files.specimens import CODES, SPECIMENS, X, Y, continued, predictions
+from tests.files.specimens import CODES, SINGLE, SPECIMENS, X, Y, continued, predictions
 from xpml.base.saving import MODELS
 from xpml.files.fields import Fields
 
@@ -56,7 +56,7 @@ def test_training_goes_on_as_if_never_saved(name):
     assert_near(predictions(continued(loaded)), predictions(continued(model)), 1e-12)
 
 
-@pytest.mark.parametrize("name", [name for name in SPECIMENS if name != "chain"])
+@pytest.mark.parametrize("name", SINGLE)
 def test_answers_need_nothing_that_is_saved_for_resuming(name):
     model = SPECIMENS[name]()
     fitted, resuming = (Fields(part, name, is_saving=False) for part in model._contents()[2:4])
@@ -68,7 +68,9 @@ def test_answers_need_nothing_that_is_saved_for_resuming(name):
 
 
 def test_a_file_names_no_attribute_or_internal_class():
-    xpml.save([SPECIMENS[name]() for name in SPECIMENS if name != "chain"], stream := io.BytesIO())
+    xpml.save(
+        [*(SPECIMENS[name]() for name in SINGLE), *SPECIMENS["pipeline"]()], stream := io.BytesIO()
+    )
     stream.seek(0)
     header = np.load(stream)["header"].tobytes().decode()
     assert not re.findall("Stream|Moments|Scaling|Vocabulary|Ratings|Distances", header)
@@ -292,3 +294,13 @@ def test_the_file_is_synced_and_then_its_folder(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda fd: synced.append((os.fstat(fd).st_ino, path.exists())))
     SPECIMENS["pca"]().save(path)
     assert synced == [(path.stat().st_ino, False), (tmp_path.stat().st_ino, True)]
+
+
+def test_settings_that_are_frames_and_series_are_saved_as_their_values():
+    frame = pd.DataFrame({"a": [1.0, 2, 8, 9], "b": [0.0, 1, 0, 1]})
+    clusters = xpml.KMeans(2, init=frame.loc[[0, 3], ["b", "a"]]).fit(frame)
+    line = xpml.LinearRegression(pd.Series([0.1, 1.0]), cv=2).fit(frame, [1, 2, 3, 5])
+    xpml.save([clusters, line], file := io.BytesIO())
+    clusters, line = xpml.load(file)
+    assert clusters.init.tolist() == [[1, 0], [9, 1]]
+    assert line.l2 == [0.1, 1.0]

@@ -220,3 +220,10 @@ def test_mean_average_precision_on_real_sets(settings, is_clean, floor):
             model = Detector(**settings).fit(X[y == 0] if is_clean else X)
             scores.append(xpml.metrics.average_precision(y_test, model.anomaly_score(X_test)))
     assert np.mean(scores) > floor
+
+
+def test_a_threshold_follows_the_stream_after_a_long_fit_that_forgets():
+    X = np.random.default_rng(0).normal(size=(101_000, 2))
+    detector = xpml.GaussianAnomalyDetector(half_life=1000, false_alarm_rate=1e-3).fit(X)
+    detector.partial_fit(5 * X[:20_000])
+    assert detector.is_anomaly(5 * X[20_000:]).mean() < 0.01

@@ -148,3 +148,9 @@ def test_a_frame_of_centres_is_matched_by_name():
 def test_refusals(settings, message):
     with pytest.raises(ValueError, match=message):
         KMeans(**{"n_clusters": 2} | settings).fit([[1], [2], [3]])
+
+
+def test_a_stream_from_given_centres_keeps_the_rows_float(xp):
+    model = xpml.KMeans(2, init=[[0], [5]]).partial_fit(X := xp(np.array([[1.0], [2], [8], [9]])))
+    assert model.cluster_centers_.dtype == X.dtype
+    assert host(model.cluster_centers_).tolist() == [[1.5], [8.5]]

@@ -474,3 +474,11 @@ def test_an_epoch_that_blows_up_at_its_very_end_is_undone_too(monkeypatch):
     monkeypatch.setattr(Epochs, "run", spoiling)
     model = xpml.MLPRegressor(16, random_state=0).fit(X, y)
     assert model.score(X, y) > xpml.LinearRegression().fit(X, y).score(X, y) - 0.02
+
+
+def test_two_classes_with_an_output_each_refuse_a_threshold():
+    model = xpml.MLPClassifier.from_weights([[[0, 1], [0, -1]]], classes=["a", "b"])
+    with pytest.raises(ValueError, match="one output"):
+        model.threshold_ = 0.9
+    with pytest.raises(ValueError, match="one output"):
+        model.tune_threshold([[-1], [1]], ["b", "a"])

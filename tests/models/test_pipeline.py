@@ -318,3 +318,8 @@ def test_a_summary_says_when_its_levels_are_collinear(drop_first):
     steps = [TableEncoder(drop_first=drop_first), xpml.LinearRegression(l2=1)]
     table = str(Pipeline(steps).fit(homes, prices).summary(homes, prices))
     assert ("drop_first=True" in table) != drop_first
+
+
+def test_names_for_an_arrays_columns_pass_through_every_step():
+    model = xpml.Pipeline([xpml.StandardScaler(), xpml.PolynomialFeatures(2)]).fit(np.eye(3)[:, :2])
+    assert model.get_feature_names_out(["a", "b"]).tolist() == ["a", "b", "a^2", "a b", "b^2"]

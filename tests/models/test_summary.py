@@ -181,6 +181,16 @@ def test_separable_rows_have_no_standard_errors(y):
         model.summary(X, y, robust=True)
 
 
+def test_the_separating_column_is_named():
+    rng = np.random.default_rng(0)
+    X = {"age": rng.normal(40, 10, 200), "rare": np.arange(200) < 4, "fee": rng.random(200) / 1e3}
+    y = (rng.random(200) < 0.4) | X["rare"]
+    with pytest.warns(xpml.ConvergenceWarning):
+        model = xpml.LogisticRegression(0).fit(X, y)
+    with pytest.raises(ValueError, match="by column 'rare'"):
+        model.summary(X, y)
+
+
 def test_what_has_no_summary():
     X, y = datasets.regression()
     model = xpml.LinearRegression().fit(X, y)

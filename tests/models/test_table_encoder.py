@@ -429,3 +429,15 @@ def test_named_tuples_and_record_arrays_go_by_name_and_slips_are_refused():
         assert_close(encoder.transform(X), frame)
     with pytest.raises(ValueError, match="'agee', but lacks 'age'"):
         encoder.transform([{"age": 1, "size": 1}, {"agee": 2, "size": 1}])
+
+
+@pytest.mark.parametrize("kind", [float, np.float32, np.datetime64])
+def test_gaps_that_are_each_their_own_object_make_no_id(kind):
+    gaps = [kind("NaT" if kind is np.datetime64 else "nan") for _ in range(190)]
+    encoder = xpml.TableEncoder().fit({"c": gaps + ["a"] * 5 + ["b"] * 5})
+    assert encoder.get_feature_names_out().tolist() == ["c_a", "c_b", "c_missing"]
+
+
+def test_a_rare_truth_value_among_the_fits_words_is_a_rare_level():
+    Z = xpml.TableEncoder().fit_transform({"c": ["yes"] * 50 + ["no"] * 50 + [True]})
+    assert Z[[0, 50, 100]].tolist() == [[0, 1], [1, 0], [0, 0]]

@@ -176,6 +176,10 @@ class HostNamespace(Namespace):
         # NumPy's copy into Fortran order takes half the time, unless A is in it already.
         return super().cholesky(A.mT if A.flags.c_contiguous else A)
 
+    def cumulative_min(self, x: Array, axis: int) -> Array:
+        """The least value so far along an axis. Only the host has this."""
+        return np.minimum.accumulate(x, axis)
+
     def flip(self, x: Array, axis: int = 0) -> Array:
         return x[(slice(None),) * axis + (slice(None, None, -1),)]
 

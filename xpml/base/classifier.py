@@ -152,6 +152,8 @@ class Classifier(Supervised):
                 f"{what} is for two classes, but this model has {count}: to favour some of them, "
                 "fit with class_weight."
             )
+        if self._n_outputs() != 1:
+            raise error(f"{what} needs one output for both classes, but this network has two.")
 
     def tune_threshold(self, X: Any, y: Any, beta: float = 1.0, sample_weight: Any = None) -> Self:
         """Move `threshold_` to the cut with the best F-score for `classes_[1]` on labelled rows.
@@ -253,6 +255,6 @@ def _labels_for(rows: Rows, y: Any) -> Labels:
     labels = rows.read_labels(y, name)
     require_distinct_text(labels.classes, name)
     if y.ndim == 2:
-        message = "A column-vector y was passed when a 1d array was expected; it is read as one."
-        warn(message, conversion_warning())
+        message = "A column-vector y was passed when a 1d array was expected, and is read as one"
+        warn(f"{message}: pass a vector, such as y.ravel().", conversion_warning())
     return labels

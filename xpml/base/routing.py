@@ -3,6 +3,8 @@
 import inspect
 from typing import Any, Self
 
+from xpml.base import sklearn_protocol
+
 _ROUTED_METHODS = "fit", "partial_fit", "score"
 
 
@@ -13,11 +15,10 @@ class Routing:
 
     def get_metadata_routing(self) -> Any:
         """The metadata that each method takes, as scikit-learn's `MetadataRequest`."""
-        from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
-
+        routing = sklearn_protocol.routing()
         if "_metadata_request" in vars(self):
-            return get_routing_for_object(self._metadata_request)  # A copy.
-        request = MetadataRequest(owner=type(self).__name__)
+            return routing.get_routing_for_object(self._metadata_request)  # A copy.
+        request = routing.MetadataRequest(owner=type(self).__name__)
         for method in _ROUTED_METHODS:
             for name in self._metadata_of(method):
                 getattr(request, method).add_request(param=name, alias=None)
@@ -42,10 +43,7 @@ class Routing:
         return [a.name for a in arguments if a.kind not in (a.VAR_POSITIONAL, a.VAR_KEYWORD)]
 
     def _requesting(self, method: str, requests: dict[str, bool | str | None]) -> Self:
-        from sklearn import get_config
-        from sklearn.utils.metadata_routing import UNCHANGED
-
-        if not get_config()["enable_metadata_routing"]:
+        if not sklearn_protocol.is_routing():
             raise RuntimeError(
                 f"set_{method}_request has no effect while metadata routing is off: call "
                 "sklearn.set_config(enable_metadata_routing=True) first."
@@ -56,7 +54,7 @@ class Routing:
             )
         request = self.get_metadata_routing()
         for name, alias in requests.items():
-            if alias != UNCHANGED:
+            if alias != sklearn_protocol.routing().UNCHANGED:
                 getattr(request, method).add_request(param=name, alias=alias)
         self._metadata_request = request
         return self

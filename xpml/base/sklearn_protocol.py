@@ -38,6 +38,19 @@ def transform_output() -> str:
     return sklearn.get_config()["transform_output"] if sklearn else "default"
 
 
+def is_routing() -> bool:
+    """Whether scikit-learn's global settings have metadata routing on."""
+    sklearn = sys.modules.get("sklearn")
+    return bool(sklearn and sklearn.get_config()["enable_metadata_routing"])
+
+
+def routing() -> Any:
+    """scikit-learn's module for metadata routing."""
+    from sklearn.utils import metadata_routing
+
+    return metadata_routing
+
+
 def tags(kind: str | None, takes_sparse: bool, takes_raw: bool) -> Any:
     """scikit-learn's description of an estimator of this kind."""
     from sklearn import utils

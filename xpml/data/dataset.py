@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 
 from xpml.backend import Array, DType, Namespace, move, namespace_of
 from xpml.data import chunks
-from xpml.data.arrays import Names, stored_size
+from xpml.data.arrays import Names, is_float32, stored_size
 from xpml.data.indexes import Indexes
 from xpml.data.labels import Labels, read_labels
 from xpml.data.targets import read_targets, read_weights
@@ -108,6 +108,11 @@ class Dataset:
     def nbytes(self) -> int:
         """The size of X in the working float."""
         return self.X.shape[0] * self.row_size * self.xp.itemsize(self.dtype)
+
+    @property
+    def stored_eps(self) -> float:
+        """The precision of X's values as they are stored."""
+        return self.xp.eps(self.xp.float32 if is_float32(self.X) else self.xp.double)
 
     @property
     def stored_bytes(self) -> int:

@@ -56,9 +56,10 @@ def _plain_params(params: dict[str, Any]) -> dict[str, Any]:
     plain = {name: value for name, value in params.items() if name != "callback"}
     if not isinstance(plain.get("cv", 0), numbers.Integral):
         plain["cv"] = UNSAVED
-    for name in {"categorical", "drop"} & plain.keys():  # Such as a set, or a frame's columns.
+    for name in {"categorical", "drop", "l1", "l2"} & plain.keys():  # Such as a set or a Series.
         if isinstance(plain[name], Iterable) and not isinstance(plain[name], str | tuple):
-            plain[name] = list(plain[name])
+            values = plain[name]
+            plain[name] = values.tolist() if hasattr(values, "tolist") else list(values)
     if plain["dtype"] is not None:
         plain["dtype"] = float_name(plain["dtype"])
     if isinstance(plain.get("random_state"), np.random.Generator | np.random.RandomState):

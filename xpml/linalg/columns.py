@@ -6,6 +6,7 @@ from xpml.backend import Array, Namespace, elementwise
 from xpml.backend.matrices import by_column, extremes
 from xpml.data import Block, Largest, Rows
 
+NORMAL_QUARTILE_GAP = 1.349  # In standard deviations.
 _PROBE_ROWS = 127  # Odd, and enough to place a median within 0.1 of a deviation.
 _PROBE_VALUES = 1 << 18  # Very long rows get fewer, to bound the sort.
 _WILDEST = 1e15  # Beside so many spreads, float64 has no digit left for one.

@@ -10,8 +10,9 @@ from xpml.linalg.moments import Moments
 from xpml.models.density_streams import StreamedDensity
 from xpml.objectives.gaussian import Gaussian
 from xpml.objectives.mixture import Mixture
-from xpml.solvers.gaussian.calibration import Distances, Reservoir
+from xpml.solvers.gaussian.calibration import Distances
 from xpml.solvers.gaussian.quarantine import Quarantine
+from xpml.solvers.gaussian.reservoir import Reservoir
 
 
 class GaussianAnomalyDetector(StreamedDensity):
@@ -70,10 +71,10 @@ class GaussianAnomalyDetector(StreamedDensity):
         resuming["count", "_count_"].positive()
         resuming["moments", "_summary_"].record(Moments, n, 0, None if is_diagonal else False)
         resuming["distances", "_distances_"].record(Distances)
-        resuming.nullable("distances_of_fit", "_earlier_").record(Distances)
+        resuming.nullable("distances_of_fit", "_distances_of_fit_").record(Distances)
         resuming.nullable("reservoir", "_reservoir_").record(Reservoir, n)
         resuming.nullable("quarantine", "_quarantine_").record(Quarantine, n)
-        resuming["unused", "_unused_"].number(0)
+        resuming["unused", "_new_weight_"].number(0)
         resuming.optional("tuning", "_tuning_").each(Field.number, 2)
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -85,20 +86,21 @@ class GaussianAnomalyDetector(StreamedDensity):
                 _refuse_too_few(f"{self._count_:g} sample(s)", n)
             if k > 1 and rows.n_counted < 2 * k:
                 raise ValueError(f"X has {rows.n_counted} rows, too few for n_components={k}.")
-            if self._takes_rounds:
+            if self._is_iterative:
                 self._require_dense_samples(rows, "A robust fit or a mixture")
             found, self.n_excluded_ = self._fit_rows(rows, self._count_)
             if self.covariance == "full" and self._gaussian_.whitening is None:
                 _refuse_too_few(f"{found.n_distinct:g} distinct sample(s)", n)
             self._calibrate(Distances.of(found, self._summary_.weight))
-            self._earlier_, self._reservoir_ = self._distances_, None
-            self._quarantine_, self._unused_ = None, 0.0
-            if self._takes_rounds:
-                self._earlier_, self._reservoir_ = (
+            self._distances_of_fit_, self._reservoir_ = self._distances_, None
+            self._quarantine_, self._new_weight_ = None, 0.0
+            if self._is_iterative:
+                self._distances_of_fit_, self._reservoir_ = (
                     None,
                     Reservoir.of(rows, generator(self.random_state)),
                 )
             self._limit_weight(rows.n_counted)
+            self._calibrate(self._distances_)  # Fading may have merged or dropped some.
         return self
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:

@@ -38,8 +38,8 @@ class FittedDensity(DensityModel):
         return k
 
     @property
-    def _takes_rounds(self) -> bool:
-        """Whether the fit goes over its rows again and again, so that no summary can stand in."""
+    def _is_iterative(self) -> bool:
+        """Whether the fit is by trimming or EM, which need rows and not just their moments."""
         return bool(self._robustness()) or self._n_components() != 1
 
     def _kind_of_covariance(self) -> str:

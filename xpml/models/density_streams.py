@@ -10,14 +10,15 @@ from xpml.backend.random import generator
 from xpml.data import Rows, settings
 from xpml.linalg.moments import Moments, moments, require_square
 from xpml.models.density_fitting import MANY_FEATURES, FittedDensity
-from xpml.solvers.gaussian.calibration import Distances, Reservoir
+from xpml.solvers.gaussian.calibration import Distances
 from xpml.solvers.gaussian.left_out import LeftOut
 from xpml.solvers.gaussian.quarantine import Quarantine
+from xpml.solvers.gaussian.reservoir import Reservoir
 
-_PIECES, _REMEMBERED = 4, 12  # A batch is cut into so many for each of its last so many half-lives.
+_PIECES, _REMEMBERED = 4, 12  # A batch's pieces in each half-life, and the half-lives that count.
 _DISTANCES_PER_HALF_LIFE = 5000
 _MOST_SURPRISE = 2.0
-_STALE = 0.02  # A fit by rounds is repeated once this share of its rows' weight is new.
+_STALE = 0.02  # An iterative fit is repeated once this share of its rows' weight is new.
 
 
 class StreamedDensity(FittedDensity):
@@ -25,10 +26,10 @@ class StreamedDensity(FittedDensity):
 
     half_life: float | None
     n_excluded_: int
-    _earlier_: Distances | None  # Those of the rows given to `fit`, which keeps no rows.
+    _distances_of_fit_: Distances | None  # Those of the rows given to `fit`, which keeps no rows.
     _reservoir_: Reservoir | None
     _quarantine_: Quarantine | None
-    _unused_: float  # The weight that has come since the last fit by rounds.
+    _new_weight_: float  # The weight that has come since the last iterative fit.
 
     def _half_life(self) -> float | None:
         return None if self.half_life is None else settings.number("half_life", self.half_life, 2)
@@ -43,9 +44,9 @@ class StreamedDensity(FittedDensity):
             if is_fitted := self.__sklearn_is_fitted__():
                 own_threshold = self._hand_set_threshold()
             else:
-                own_threshold, self._count_, self._unused_, self.n_excluded_ = None, 0.0, 0.0, 0
-                self._earlier_ = self._reservoir_ = self._quarantine_ = None
-            if self._takes_rounds:
+                own_threshold, self._count_, self._new_weight_, self.n_excluded_ = None, 0.0, 0.0, 0
+                self._distances_of_fit_ = self._reservoir_ = self._quarantine_ = None
+            if self._is_iterative:
                 self._add_to_sample(rows, is_fitted)
             else:
                 for piece, factor in self._pieces(rows):
@@ -66,7 +67,7 @@ class StreamedDensity(FittedDensity):
         ends = [*range(m, max(m - size * _PIECES * _REMEMBERED, 0), -size), 0][::-1]
         for start, stop in pairwise(ends):
             xp, weight = rows.xp, rows.weights()[start:stop]
-            if not self._takes_rounds:  # A sample is thinned instead.
+            if not self._is_iterative:  # A sample is thinned instead.
                 ages = xp.arange(stop - start - 1, -1, -1, dtype=xp.double)
                 weight = weight * xp.maximum(0.5 ** (ages / half_life), 1e-100)
             piece = rows.but(X=rows.X[start:stop, ...], weight=weight, first_row=start)
@@ -75,29 +76,29 @@ class StreamedDensity(FittedDensity):
     def _limit_weight(self, n_rows: int) -> None:
         """Leave a fit to so many rows no more weight than a stream that forgets can ever have."""
         factor = min((self._half_life() or math.inf) / math.log(2) / n_rows, 1.0)
-        if not self._takes_rounds:
+        if not self._is_iterative:
             self._fade(factor)
         elif self._reservoir_ and factor < 1:
             self._reservoir_, self._count_ = self._reservoir_.thinned(factor), self._count_ * factor
 
-    # By rounds
+    # Iterative fits
 
     def _add_to_sample(self, rows: Rows, is_fitted: bool) -> None:
-        if is_fitted and (self._reservoir_ is None or self._earlier_ is not None):
+        if is_fitted and (self._reservoir_ is None or self._distances_of_fit_ is not None):
             raise ValueError(
                 "The last fit kept no sample of its rows for these settings: fit again."
             )
         rows.require_finite(rows.in_float64().mean())
-        rng = generator(self.random_state, hash(self._count_ + self._unused_) % 2**31)
+        rng = generator(self.random_state, hash(self._count_ + self._new_weight_) % 2**31)
         for piece, factor in self._pieces(rows):
             sample = self._reservoir_ and self._reservoir_.thinned(factor)
             self._reservoir_ = Reservoir.extended(sample, piece, rng) if piece.n_counted else sample
             self._count_ = self._count_ * factor + piece.count
-        self._unused_ += rows.total_weight
-        if self._reservoir_ and self._unused_ >= _STALE * self._reservoir_.total_weight:
+        self._new_weight_ += rows.total_weight
+        if self._reservoir_ and self._new_weight_ >= _STALE * self._reservoir_.total_weight:
             kept = self._reservoir_.rows()
             found, n_excluded = self._fit_rows(kept, kept.count)
-            self._distances_, self._unused_ = Distances.of(found, kept.total_weight), 0.0
+            self._distances_, self._new_weight_ = Distances.of(found, kept.total_weight), 0.0
             self.n_excluded_ = round(n_excluded * self._count_ / kept.count)
 
     # By moments
@@ -167,13 +168,13 @@ class StreamedDensity(FittedDensity):
             found = LeftOut(distances, sample.weights(), sample.n_rows)
             self._distances_ += Distances.of(found, rows.total_weight)
         self._distances_ = self._distances_.recounted()
-        self._earlier_ = self._reservoir_ = None
+        self._distances_of_fit_ = self._reservoir_ = None
 
     def _recalibrate(
         self, summary: Moments, admitted: list[Rows], like: Rows, seen: float, from_fit: float
     ) -> None:
         """By a sample of the stream's rows, each left out of the fit in turn."""
-        inflation = self._gaussian_.inflation(seen) if self._earlier_ else 1.0
+        inflation = self._gaussian_.inflation(seen) if self._distances_of_fit_ else 1.0
         sample, rng = self._reservoir_, generator(self.random_state, int(seen))
         for part in admitted:
             sample = self._reservoir_ = Reservoir.extended(sample, part.but(dtype=like.dtype), rng)
@@ -181,12 +182,14 @@ class StreamedDensity(FittedDensity):
         found = self._keep(summary, like, self._count_, sample.left_out, from_fit)
         self._distances_ = Distances.of(found, sample.total_weight)
         # The distances from `fit` grow stale, so they only fill in while its rows are the most.
-        if self._earlier_ and 2 * sample.total_weight < self._gaussian_.weight:
+        if self._distances_of_fit_ and 2 * sample.total_weight < self._gaussian_.weight:
             shrink = self._gaussian_.inflation(self._count_) / inflation
-            self._earlier_ = replace(self._earlier_, values=self._earlier_.values * shrink)
-            self._distances_ = self._earlier_ + self._distances_
+            self._distances_of_fit_ = replace(
+                self._distances_of_fit_, values=self._distances_of_fit_.values * shrink
+            )
+            self._distances_ = self._distances_of_fit_ + self._distances_
         else:
-            self._earlier_ = None
+            self._distances_of_fit_ = None
 
     def _rows_from_fit(self) -> float:
         """How many distinct rows `fit` had, as far as the choice of covariance depends on it."""
@@ -195,4 +198,4 @@ class StreamedDensity(FittedDensity):
             return 0
         if self._gaussian_.whitening is not None:
             return math.inf
-        return self._earlier_.count if self._earlier_ else 0
+        return self._distances_of_fit_.count if self._distances_of_fit_ else 0

@@ -4,18 +4,20 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
-from xpml.backend import Array, Namespace, move
+from xpml.backend import HOST, Array, Namespace, move
 from xpml.backend.matrices import minus
 from xpml.backend.random import generator
 from xpml.base.saving import declare_features
 from xpml.base.transformer import Transformer
 from xpml.data import Block, Rows, settings
 from xpml.data.arrays import is_float32, require_finite
+from xpml.data.native import column_names
 from xpml.data.tables import read_table
 from xpml.exceptions import ConvergenceWarning, warn
 from xpml.files.fields import Fields
+from xpml.files.header import Contents
 from xpml.objectives.centroids import Centroids
-from xpml.solvers.clusters.fitting import k_means, near_origin
+from xpml.solvers.clusters.fitting import about_medians, k_means
 from xpml.solvers.clusters.lloyd import cluster_sums, reseeded, scratch_for
 
 _MOST_CLUSTERS = 100_000  # A stated limit.
@@ -88,6 +90,12 @@ class KMeans(Transformer):
         fitted["converged", "converged_"].flag()
         resuming["weights", "_weights_"].finite(k)
 
+    def _contents(self) -> Contents:
+        contents = super()._contents()
+        if column_names(self.init):  # A file holds no frame.
+            contents.params["init"] = self._given(HOST, self._n_clusters())
+        return contents
+
     # Fitting
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -108,7 +116,8 @@ class KMeans(Transformer):
                 if (given := self._given(rows.xp, self._n_clusters())) is None:
                     self._start(rows, is_stream=True)
                     return self
-                self.cluster_centers_, self._origin_, self.n_iter_ = given, near_origin(rows)[1], 0
+                self.cluster_centers_ = rows.xp.cast(given, rows.dtype)
+                self._origin_, self.n_iter_ = about_medians(rows)[1], 0
                 self._weights_ = rows.xp.zeros_like(given[:, 0])
             xp, origin = rows.xp, self._origin_
             rows = self._kept_as(rows, not is_float32(self.cluster_centers_)).but(shift=origin)

@@ -9,7 +9,6 @@ from xpml.backend import Array, Namespace, move
 from xpml.base.iterative import Iterative
 from xpml.base.supervised import Supervised
 from xpml.data import Rows, settings
-from xpml.data.arrays import is_float32
 from xpml.files.fields import Fields
 from xpml.linalg.moments import Moments, moments
 from xpml.objectives.linear_model import LinearObjective
@@ -59,9 +58,8 @@ class LinearModel(Iterative, Supervised):
     def _penalties(self) -> tuple[list[float] | None, list[float] | None, bool]:
         """The candidates for l1 and l2, with `None` for "auto"; and whether to standardise."""
         l1, l2 = settings.candidates("l1", self.l1), settings.candidates("l2", self.l2)
-        if isinstance(self.standardize, str) and self.standardize == "auto":
-            return l1, l2, l1 is None or l2 is None
-        return l1, l2, settings.flag("standardize", self.standardize)
+        chosen = settings.flag_or_auto("standardize", self.standardize)
+        return l1, l2, (l1 is None or l2 is None) if chosen is None else chosen
 
     def _streamed_l2(self) -> tuple[float, bool]:
         """The penalty of `partial_fit`, which is that of the last search if there was one."""
@@ -157,8 +155,7 @@ def scale_from(columns: Moments, rows: Rows) -> Array:
     """The factors of a standardised penalty, as a column."""
     xp = rows.xp
     mean, variance = columns.mean[: rows.n_features], columns.squares / columns.weight
-    eps = xp.eps(xp.float32 if is_float32(rows.X) else xp.double)
-    return standard_scale(xp, mean, variance, eps)[:, None]
+    return standard_scale(xp, mean, variance, rows.stored_eps)[:, None]
 
 
 def _scale_of(rows: Rows) -> Array:

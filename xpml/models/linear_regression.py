@@ -21,7 +21,7 @@ from xpml.solvers.linear.from_summary import from_summary
 class LinearRegression(InferredModel, Regressor):
     """Minimises (‖θ₀ + Xθ' − y‖² + λ₂‖θ'‖²) / 2m + λ₁‖θ'‖₁ / m, for one target or many.
 
-    Where several θ' fit equally well, the result is the shortest.
+    Where several θ' fit equally well without a penalty, the result is the shortest.
 
     Args:
         l2: λ₂, the `alpha` of scikit-learn's `Ridge`; or "auto" or a list, to cross-validate.
@@ -31,7 +31,7 @@ class LinearRegression(InferredModel, Regressor):
             true if a penalty is "auto". `coef_` is in your units either way.
         fit_intercept: Whether to fit θ₀, which is never penalised.
         solver: "auto" solves directly, or by conjugate gradients on thousands of sparse columns.
-            "lbfgs", "gd", "sgd" and "adam" iterate.
+            "lbfgs", "gd", "sgd" and "adam" iterate. `l1` needs "auto", which is proximal Newton.
         learning_rate: For "gd", "sgd" and "adam": "auto", or a number for the textbook update.
         batch_size: The rows in a mini-batch of "sgd" or "adam".
         momentum: For "gd" and "sgd", or Adam's β₁.

@@ -29,6 +29,7 @@ class LogisticRegression(InferredModel, Classifier):
         multiclass: For three or more classes, "softmax", or "one_vs_all" for a sigmoid each.
         class_weight: "balanced", or a dict from label to a factor on its rows' weights.
         solver: "lbfgs", "gd", "sgd" or "adam". "auto" is L-BFGS, or Newton's method on small data.
+            `l1` needs "auto", which is then proximal Newton.
         learning_rate: For "gd", "sgd" and "adam": "auto", or a number for the textbook update.
         batch_size: The rows in a mini-batch of "sgd" or "adam".
         momentum: For "gd" and "sgd", or Adam's β₁.

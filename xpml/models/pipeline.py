@@ -16,6 +16,7 @@ from xpml.base.transformer import Transformer
 from xpml.data.arrays import Table
 from xpml.data.frames import frame_like
 from xpml.data.indexes import require_aligned
+from xpml.data.tables import names_array
 from xpml.files.header import write_models
 from xpml.metrics.summary import Summary, with_preparation
 
@@ -161,8 +162,10 @@ class Pipeline(Parameters, Routing):
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
         """The names of the last transformer's output."""
-        for step in self._transformers():
-            input_features = step.get_feature_names_out(input_features)
+        for i, step in enumerate(self._transformers()):
+            # A later step has known its inputs by the names that they had in the fit.
+            own = step.get_feature_names_out(None if i else input_features)
+            input_features = names_array(step._output_names(list(input_features))) if i else own
         return input_features
 
     def _transformers(self) -> list[Transformer]:

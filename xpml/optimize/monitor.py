@@ -17,8 +17,8 @@ _WARNINGS = {
     Stop.NOISY: _OUT_OF_STEPS
     + "use learning_rate='auto', whose steps shrink to settle, or raise max_iter or tol.",
     Stop.STALLED: "The fit stalled short of tol={0.tol:g}: look for wild values, or raise l2.",
-    Stop.STUCK: "The line search found no lower cost, although the gradient promised one: check "
-    "that the gradient is right, or compute in float64.",
+    Stop.STUCK: "The line search found no lower cost, although the gradient promised one: compute "
+    "in float64, or if the gradient is your own, test it with check_gradient.",
 }
 
 

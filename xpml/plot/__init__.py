@@ -3,11 +3,12 @@
 Each function draws on `ax`, or on a new figure, and returns the matplotlib axes.
 """
 
-from xpml.plot.components import explained_variance, images
+from xpml.plot.components import explained_variance
 from xpml.plot.learning import learning_curve, loss_curve
 from xpml.plot.penalties import penalty_path
 from xpml.plot.probabilities import calibration
 from xpml.plot.regions import decision_boundary, density_contours
+from xpml.plot.sheets import images
 
 __all__ = [
     "calibration",

@@ -61,7 +61,7 @@ def learning_curve(
 ) -> Any:
     """The training and held-out error of copies of a model, fitted on more and more rows of X.
 
-    The error is the cost without its penalty: half the mean squared error, or the cross-entropy.
+    The error is half the mean squared error, or the log loss of `predict_proba`, with no penalty.
     Curves that meet high up call for a richer model; a gap calls for more rows or more penalty.
 
     Args:
@@ -89,8 +89,8 @@ def learning_curve(
         type(validation) in (tuple, list) and len(validation) in (2, 3)
     ):
         raise TypeError("validation must be (X, y) or (X, y, sample_weight).")
-    is_auto = isinstance(shuffle, str) and shuffle == "auto"
-    shuffle = validation is None if is_auto else settings.flag("shuffle", shuffle)
+    chosen = settings.flag_or_auto("shuffle", shuffle)
+    shuffle = validation is None if chosen is None else chosen
     has_labels = is_classifier(model)
     given = Examples.read(has_labels, X, y, sample_weight)
     if isinstance(model, Supervised):  # A fit would name the row's place among those picked.

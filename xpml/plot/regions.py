@@ -21,14 +21,16 @@ _MOST_CLASSES = 100  # A stated limit: more colours cannot be told apart.
 def decision_boundary(model: Any, X: Any, y: Any = None, ax: Any = None) -> Any:
     """The class that a classifier, or a pipeline that ends in one, predicts around X of (m, 2).
 
-    The rows are drawn on top, coloured by y.
+    For `KMeans` it is the cluster. The rows are drawn on top, coloured by y.
 
     >>> import xpml
     >>> X, y = [[0, 0], [1, 0], [0, 1], [2, 2]], ["low", "low", "low", "high"]
     >>> xpml.plot.decision_boundary(xpml.LogisticRegression().fit(X, y), X, y).get_xlabel()
     'x0'
     """
-    classes = move(fitted(model, "classes_"), HOST)
+    is_clusterer = hasattr(last_step(model), "n_clusters")
+    classes = move(fitted(model, "cluster_centers_" if is_clusterer else "classes_"), HOST)
+    classes = np.arange(len(classes)) if is_clusterer else classes
     if len(classes) > _MOST_CLASSES:
         raise ValueError(f"decision_boundary tells at most {_MOST_CLASSES} classes apart.")
     require_aligned(X=X, y=y)
@@ -51,7 +53,7 @@ def decision_boundary(model: Any, X: Any, y: Any = None, ax: Any = None) -> Any:
     ax, colours = axes(ax), palette(len(classes))
     for code, (label, colour) in enumerate(zip(items(classes), colours, strict=True)):
         # The margin over the best other class is smooth, so its zero line has no steps.
-        margin = logs[code] - np.delete(logs, code, axis=0).max(axis=0)
+        margin = logs[code] - np.delete(logs, code, axis=0).max(axis=0, initial=-1e3)
         if margin.max() > 0:
             ax.contourf(xs, ys, margin, [0, np.inf], colors=[colour], alpha=0.2)
         if margin.min() < 0 < margin.max():

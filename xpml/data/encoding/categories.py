@@ -27,7 +27,7 @@ class Category:
     n_rare: int
     has_other: bool
     drops_first: bool
-    kept_apart: list[str]  # The keys of rare levels that could be taken for a common one.
+    kept_apart: list[str]  # The keys of rare levels that could pass for a common one, or a fault.
 
     @staticmethod
     def declare(fields: Fields, n: int) -> None:
@@ -55,12 +55,12 @@ class Category:
             names.setdefault(key, name)
         common = sorted((key for key in by_key if by_key[key] >= min_count), key=_rank)
         levels = [names.pop(key) for key in common]
-        # Standardised, a row or two's feature escapes the penalty, and unseen levels would get it.
+        # An "other" of a row or two would escape a standardised penalty, and unseen levels would
+        # get its coefficient.
         has_other = bool(names) and (not levels or sum(by_key[key] for key in names) >= min_count)
         found = cls(position, levels, len(names), has_other, drops_first, [])
-        return replace(
-            found, kept_apart=sorted(key for key in names if found._common(key) is not None)
-        )
+        apart = (key for key in names if key in ("true", "false") or found._common(key) is not None)
+        return replace(found, kept_apart=sorted(apart))
 
     @cached_property
     def labels(self) -> list[str]:
@@ -108,7 +108,7 @@ class Category:
 
 
 def _as_quantity(key: str) -> tuple[bool, float] | None:
-    """Whether a level is a time, and its number; if it has one."""
+    """For a level that reads as a number or a time: whether it is a time, and its value."""
     if not key or key[0] not in "0123456789+-.tfTF":  # Those of numbers, "true" and "false".
         return None
     form, value = read_cell(key)

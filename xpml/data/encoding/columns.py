@@ -4,6 +4,7 @@ import difflib
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -183,8 +184,15 @@ def distinct(column: Any) -> Distinct:
     if not isinstance(column, list | tuple):
         column = move(as_array(column, "X"), HOST)
         column = list(column) if column.dtype.kind in "mM" else column.tolist()
-    place_of = {cell: place for place, cell in enumerate(dict.fromkeys(column))}
-    return Distinct(list(place_of), np.fromiter(map(place_of.get, column), np.intp, len(column)))
+    # No NaN equals another, so each is a key of its own. They all go to a last, empty cell.
+    cells = [cell for cell in dict.fromkeys(column) if not _is_nan(cell)]
+    place_of = {cell: place for place, cell in enumerate(cells)}
+    places = np.fromiter(map(place_of.get, column, repeat(-1)), np.intp, len(column))
+    return Distinct([*cells, None], places)
+
+
+def _is_nan(cell: Any) -> bool:
+    return isinstance(cell, float | np.generic) and bool(cell != cell)
 
 
 def totals(found: Distinct, weight: Array | None) -> Array:

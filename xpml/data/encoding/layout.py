@@ -149,8 +149,10 @@ class Layout:
                 found = column if isinstance(column, Distinct) else distinct(column)
                 return found.mapped(code, np.int32)
 
-        values = by_column(values_of, self.quantities, n_rows)
-        codes = by_column(codes_of, list(zip(self.categories, self._firsts, strict=False)), n_rows)
+        values = threaded_map(values_of, self.quantities, n_rows)
+        codes = threaded_map(
+            codes_of, list(zip(self.categories, self._firsts, strict=False)), n_rows
+        )
         sizes = np.diff(self._firsts)
         return CodedMatrix(
             HOST,
@@ -167,7 +169,7 @@ class Parsed(NamedTuple):
     values: Array
 
 
-def by_column(task: Callable[[Any], Any], items: Iterable[Any], n_rows: int) -> list[Any]:
+def threaded_map(task: Callable[[Any], Any], items: Iterable[Any], n_rows: int) -> list[Any]:
     """`task` of each item, on threads if the columns are long."""
     items = list(items)
     is_long = n_rows >= speed.THREADED_COLUMN_ROWS and bool(items)
@@ -185,5 +187,5 @@ def _stacked(
         out[rows] = finish(np.array([column[rows] for column in columns]).T)
 
     if columns:
-        by_column(fill, range(0, n_rows, size), n_rows)
+        threaded_map(fill, range(0, n_rows, size), n_rows)
     return out

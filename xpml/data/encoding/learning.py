@@ -9,7 +9,7 @@ from xpml.backend import Array
 from xpml.data.encoding.categories import Category
 from xpml.data.encoding.columns import blamed_on, distinct, is_categorical, quantities, totals
 from xpml.data.encoding.kinds import as_quantities
-from xpml.data.encoding.layout import Layout, Parsed, by_column
+from xpml.data.encoding.layout import Layout, Parsed, threaded_map
 from xpml.data.encoding.quantities import Quantity
 from xpml.data.encoding.text import spelled
 from xpml.data.headers import HEADERLESS, matches
@@ -83,7 +83,7 @@ def learnt(
         with blamed_on(names[j]):
             return learn(j)
 
-    outcomes, read = zip(*by_column(blamed, range(len(columns)), n_rows), strict=True)
+    outcomes, read = zip(*threaded_map(blamed, range(len(columns)), n_rows), strict=True)
     layout = Layout(
         names,
         [one for one in outcomes if isinstance(one, Quantity)],

@@ -6,9 +6,9 @@ from xpml import speed
 from xpml.backend import Array
 from xpml.data import Rows
 from xpml.linalg.columns import quantiles
-from xpml.solvers.clusters.lloyd import Clusters, descended, misses
+from xpml.solvers.clusters.lloyd import Clusters, lloyd_steps, nearest_squares
 from xpml.solvers.clusters.seeding import coreset, order_along_a_line, plus_plus
-from xpml.solvers.clusters.swaps import swapped
+from xpml.solvers.clusters.swaps import split_and_merged
 
 _MOST_STARTS = 5
 _TRIAL_STEPS, _TRIAL_TOL = 6, 5e-3  # Enough to tell the good starts from the bad.
@@ -23,7 +23,7 @@ class Fit(NamedTuple):
     origin: Array
 
 
-def near_origin(rows: Rows) -> tuple[Rows, Array]:
+def about_medians(rows: Rows) -> tuple[Rows, Array]:
     """The rows about their medians, if they are far from 0 beside their spread; and that point."""
     xp = rows.xp
     shift = quantiles(rows).offset(xp, 3.0)
@@ -44,7 +44,7 @@ def k_means(
     rng: Any,
 ) -> Fit:
     """From the `given` centres, or from so many starts; `None` is as many as are cheap."""
-    xp, (rows, origin) = rows.xp, near_origin(rows)
+    xp, (rows, origin) = rows.xp, about_medians(rows)
     size = max(speed.KMEANS_SAMPLE_ROWS, speed.KMEANS_ROWS_PER_CLUSTER * k)
     sample = coreset(rows, size, rng)
     rows.require_finite(sample.in_float64().mean(2))
@@ -59,7 +59,7 @@ def k_means(
         few = few.in_float64()
         if n_starts > 1:
             gain = _TRIAL_TOL * float(_inertias(few, centres[:1, ...])[0])
-            centres = descended(few, centres, few, _TRIAL_STEPS, gain).centres
+            centres = lloyd_steps(few, centres, few, _TRIAL_STEPS, gain).centres
             best = int(xp.argmin(_inertias(sample.in_float64(), centres)))
             centres = centres[best : best + 1, ...]
     else:
@@ -69,12 +69,12 @@ def k_means(
         rows = rows.in_float64()
         sample = coreset(rows, size, rng)  # The first was rounded as it was moved.
     if given is None and sample.n_rows > 2 * speed.KMEANS_SEEDING_ROWS:
-        centres = swapped(sample, descended(sample, centres, sample, 5, 0.0).centres)
+        centres = split_and_merged(sample, lloyd_steps(sample, centres, sample, 5, 0.0).centres)
     if given is None and sample.n_rows < rows.n_counted / 2:
-        centres = descended(sample, centres, sample, 30, 1e-4 * inertia).centres
+        centres = lloyd_steps(sample, centres, sample, 30, 1e-4 * inertia).centres
     if given is None:  # Starts that tie would otherwise number the same clusters by their rounding.
         centres = xp.take(centres, order_along_a_line(xp, centres[0, ...]), axis=1)
-    clusters = descended(rows, centres, sample, most_steps, tol * inertia)
+    clusters = lloyd_steps(rows, centres, sample, most_steps, tol * inertia)
     if not rows.uses_float32:
         return Fit(clusters, rows, origin)
     usual = float(_inertias(sample.in_float64(), clusters.centres)[0]) / sample.total_weight
@@ -82,7 +82,7 @@ def k_means(
         rows, steps = rows.in_float64(), clusters.n_steps
         if steps < most_steps:
             sample = coreset(rows, size, rng)
-            clusters = descended(
+            clusters = lloyd_steps(
                 rows, clusters.centres, sample, most_steps - steps, tol * usual * rows.total_weight
             )
             clusters = clusters._replace(n_steps=steps + clusters.n_steps)
@@ -90,7 +90,9 @@ def k_means(
 
 
 def _inertias(rows: Rows, centres: Array) -> Array:
-    return rows.xp.matmul(rows.weights(), rows.xp.cast(misses(rows, centres), rows.xp.double))
+    return rows.xp.matmul(
+        rows.weights(), rows.xp.cast(nearest_squares(rows, centres), rows.xp.double)
+    )
 
 
 def is_blurred(rows: Rows, centres: Array, usual_square: float) -> bool:

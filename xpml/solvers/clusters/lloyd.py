@@ -13,7 +13,7 @@ _CANCELLING = 1e7  # A change so much larger than a sum leaves too few of its di
 
 class Clusters(NamedTuple):
     centres: Array  # (sets, k, n)
-    weights: Array  # (sets, k) Those of the rows that each is the mean of.
+    weights: Array  # (sets, k) The total weight of each cluster's rows.
     n_steps: int = 0
     is_settled: bool = False
 
@@ -54,7 +54,7 @@ def _moves(xp: Namespace, centroids: Centroids, block: Block) -> tuple[Array, Ar
     return xp.matmul(xp.cast(X, xp.double).T, shares).T, xp.sum(shares, axis=0), shares.shape[0]
 
 
-def misses(rows: Rows, centres: Array) -> Array:
+def nearest_squares(rows: Rows, centres: Array) -> Array:
     """Each of a few rows' squared distances from its nearest centre in each set: (rows, sets)."""
     xp, centroids = rows.xp, Centroids.of(rows.xp, centres, rows.dtype)
 
@@ -69,7 +69,7 @@ def reseeded(sample: Rows, centres: Array, is_empty: Array) -> Array:
     """With each empty cluster moved to the sample's row that is furthest from any other."""
     xp, centres = sample.xp, sample.xp.asarray(centres, copy=True)
     sets, places = (xp.to_host(part).tolist() for part in xp.nonzero(is_empty))
-    far, has_room = misses(sample, centres), [True] * centres.shape[0]
+    far, has_room = nearest_squares(sample, centres), [True] * centres.shape[0]
     rounding = (64 * xp.eps(sample.dtype)) ** (2 if sample.is_dense else 1)
     for i, j in zip(sets, places, strict=True):
         row = xp.argmax(far[:, i])
@@ -79,12 +79,12 @@ def reseeded(sample: Rows, centres: Array, is_empty: Array) -> Array:
         if has_room[i]:
             centres[i, j, :] = point
             far[:, i] = xp.minimum(
-                far[:, i], misses(sample, centres[i : i + 1, j : j + 1, :])[:, 0]
+                far[:, i], nearest_squares(sample, centres[i : i + 1, j : j + 1, :])[:, 0]
             )
     return centres
 
 
-def descended(
+def lloyd_steps(
     rows: Rows, centres: Array, sample: Rows, most_steps: int, least_gain: float
 ) -> Clusters:
     """Step until no row changes its cluster, or a step lowers no inertia by over `least_gain`."""

@@ -11,21 +11,21 @@ from xpml.backend import Array, Namespace
 from xpml.backend.matrices import written_out
 from xpml.data import Block, Rows
 from xpml.objectives.centroids import Centroids
-from xpml.solvers.clusters.lloyd import descended, scratch_for
+from xpml.solvers.clusters.lloyd import lloyd_steps, scratch_for
 
 _MOST_ROUNDS, _STEPS = 5, 3
 _LEAST_GAIN = 1e-3  # Of the inertia, for a round to be worth another as deep.
 
 
-def swapped(sample: Rows, centres: Array) -> Array:
+def split_and_merged(sample: Rows, centres: Array) -> Array:
     """One set of centres, (1, k, n), with no more inertia on a sample in memory."""
     xp, k = sample.xp, centres.shape[1]
     depth, found = max(k // 8, 1), _Survey(sample, centres)
     for _ in range(_MOST_ROUNDS if k > 2 else 0):
         more = xp.concat([centres, found.twins(depth)], axis=1)
-        more = descended(sample, more, sample, _STEPS, 0.0).centres
+        more = lloyd_steps(sample, more, sample, _STEPS, 0.0).centres
         fewer = xp.take(more, _Survey(sample, more).most_useful(k), axis=1)
-        trial = _Survey(sample, descended(sample, fewer, sample, _STEPS - 1, 0.0).centres)
+        trial = _Survey(sample, lloyd_steps(sample, fewer, sample, _STEPS - 1, 0.0).centres)
         if not trial.inertia < (1 - _LEAST_GAIN) * found.inertia:
             depth //= 3
         if trial.inertia < found.inertia:
@@ -47,7 +47,7 @@ class _Survey:
         )
         self._labels = xp.astype(found[:, 0], xp.int64)
         self._errors = xp.bincount(self._labels, found[:, 1] * weight, k)
-        self._uses = xp.bincount(self._labels, (found[:, 2] - found[:, 1]) * weight, k)
+        self._removal_costs = xp.bincount(self._labels, (found[:, 2] - found[:, 1]) * weight, k)
         self.inertia = float(xp.sum(self._errors))
 
     def twins(self, count: int) -> Array:
@@ -58,11 +58,11 @@ class _Survey:
         return 0.99 * xp.take(self.centres, costliest, axis=1) + 0.01 * towards
 
     def most_useful(self, count: int) -> Array:
-        """The numbers of so many. A centre whose neighbour goes becomes useful, and so stays."""
+        """The indices of the centres to keep. A removed centre's nearest neighbour always stays."""
         xp, points = self._sample.xp, self.centres[0, ...]
         k, needed = points.shape[0], set()
         gone: set[int] = set()
-        idlest = xp.argsort(self._uses, stable=True)[: min(2 * (k - count), k)]
+        idlest = xp.argsort(self._removal_costs, stable=True)[: min(2 * (k - count), k)]
         gaps = Centroids.of(xp, self.centres, xp.double).excesses(
             xp, xp.take(points, idlest, axis=0)
         )

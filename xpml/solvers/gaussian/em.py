@@ -22,7 +22,7 @@ Shares = Callable[[Array], tuple[Array, Array]]
 
 
 @dataclass(frozen=True)
-class Steps:
+class EM:
     """`whole` is the moments of all the rows, of which one has about `row_weight`."""
 
     whole: Moments

@@ -8,8 +8,8 @@ from xpml.backend.matrices import written_out
 from xpml.data import Rows
 from xpml.linalg.moments import Moments, moments
 from xpml.objectives.mixture import Mixture
-from xpml.solvers.gaussian import components
-from xpml.solvers.gaussian.em import Steps, mixture_of
+from xpml.solvers.gaussian import components, robust_mixture
+from xpml.solvers.gaussian.em import EM, mixture_of
 from xpml.solvers.gaussian.trimming import (
     adjusted,
     judged_columns,
@@ -19,7 +19,7 @@ from xpml.solvers.gaussian.trimming import (
 )
 from xpml.solvers.gaussian.wild import tamed, without
 
-# The rounds are run on a sample: of so many rows, or 30 for each feature, within so many values.
+# Trimming and EM run on a sample: of so many rows, or 30 for each feature, within so many values.
 _SAMPLE_ROWS, _SAMPLE_VALUES = 10_000, 1 << 25
 _MOST_PASSES = 10  # Of EM over all rows, after the sample. Two are usual.
 
@@ -53,21 +53,21 @@ def estimate(
     def less_far(distances: Callable[[Array], Array], reach: float) -> Rows:
         return without(rows, lambda X: distances(X * is_judged) > reach, 4 * n + 4 * (k or 10))
 
-    def steps(of: Rows, whole: Moments) -> Steps:
-        return Steps(whole if is_full else whole.diagonal(), of.total_weight / of.n_counted)
+    def em_for(of: Rows, whole: Moments) -> EM:
+        return EM(whole if is_full else whole.diagonal(), of.total_weight / of.n_counted)
 
     if robust and k != 1:
-        core, reach = components.core(
-            steps(judged, moments(judged, diagonal=not is_full)), judged, k, rng
+        core, reach = robust_mixture.core(
+            em_for(judged, moments(judged, diagonal=not is_full)), judged, k, rng
         )
         summary = measure(rows := less_far(core.mahalanobis(xp.double), reach))
         sample = _dense_sample(rows)
     if k != 1:
-        mixture = components.fitted(steps(sample, summary), sample, k, rng)
+        mixture = components.fitted(em_for(sample, summary), sample, k, rng)
         if len(mixture.components) > 1:
             distances = mixture.mahalanobis(xp.double)(sample.X)
             heaviness = tail_heaviness(xp, distances, sample.weights(), n)
-            final = steps(rows, summary)
+            final = em_for(rows, summary)
             if sample.n_rows < rows.n_counted:
                 mixture = final.converged(rows, mixture, _MOST_PASSES)[0]
             if heaviness and is_full:

@@ -20,7 +20,8 @@ _BEYOND_CHANCE = 10.0  # Copies meet so many times as often as chance would have
 _RICH = 0.25  # A part with so many values for each distinct row is a measurement.
 _RAREST = 0.1  # Chance ties fewer of the rows at the least count; a balanced design ties all.
 _FEWEST_DISTINCT = 10  # Fewer rows than this are more likely levels than measurements.
-# In median weights: the most that is one observation, and the same for a row alone in a direction.
+# In median row weights: the most that counts as one observation, and the weight above which a row
+# of leverage 1 is a level that recurs.
 _HEAVIEST, _RECURRING = 10.0, 3.0
 _ALONE = 0.99  # A leverage above this is 1, but for rounding and the covariance's floor.
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from xpml.backend import Array, Namespace, namespace_of
 from xpml.data import Block, Rows
+from xpml.linalg.columns import NORMAL_QUARTILE_GAP
 from xpml.linalg.moments import Moments, correlations, moments
 from xpml.objectives.gaussian import Gaussian
 
@@ -95,7 +96,7 @@ def _described(xp: Namespace, columns: Array, weight: Array) -> tuple[Array, ...
         places = xp.count_nonzero(reached < share - 1e-9, axis=1)[:, None]
         return xp.take_along_axis(ranked, places, axis=1)[:, 0]
 
-    median, by_quartiles = at(0.5), (at(0.75) - at(0.25)) / 1.349
+    median, by_quartiles = at(0.5), (at(0.75) - at(0.25)) / NORMAL_QUARTILE_GAP
     gaps = columns - median[:, None]
     ties = xp.matmul(xp.astype(gaps == 0, xp.double), weight)
     is_tied = (ties > _TIED + 1 / weight.shape[0]) | (by_quartiles == 0)

@@ -13,15 +13,13 @@ from typing import NamedTuple
 from xpml.backend import HOST, Array, Namespace, move
 from xpml.backend.matrices import by_column, take_columns, written_out
 from xpml.data import Block, Rows
-from xpml.linalg.columns import ranges
+from xpml.linalg.columns import NORMAL_QUARTILE_GAP, ranges
 from xpml.linalg.moments import Moments
 
 GAP = 8.0
 _INFLATION = 1.5
 MOST_SHARE = 0.04  # More are a mode of the data. But up to five are few, among 20 rows or more.
-_BY_CHANCE = (
-    1e7  # Among a handful of rows a gap must be so wide that only one fit in so many has it.
-)
+_BY_CHANCE = 1e7  # Among a handful of rows, a gap must be as rare as one fit in so many.
 _BINS = 256  # Half an octave of deviation each, down from a column's largest.
 _MOST_COLUMNS, _MOST_ROUNDS = 256, 4  # A wild row shows in any one of its columns.
 
@@ -97,7 +95,8 @@ def _wild_bounds(rows: Rows, summary: Moments) -> Bounds | None:
 def _middle(xp: Namespace, X: Array) -> list[Array]:
     """Each column's median, and the deviation of a Gaussian with its quartiles."""
     ranked, count = xp.sort(X, axis=0, stable=False), X.shape[0]
-    return [ranked[count // 2, :], (ranked[-1 - count // 4, :] - ranked[count // 4, :]) / 1.349]
+    gap = ranked[-1 - count // 4, :] - ranked[count // 4, :]
+    return [ranked[count // 2, :], gap / NORMAL_QUARTILE_GAP]
 
 
 def _histogram(xp: Namespace, columns: Array, centre: Array, largest: Array, block: Block) -> Array:
@@ -120,11 +119,11 @@ def _bars(counts: Array, is_probe: bool) -> Array:
     xp, bins = HOST, HOST.arange(_BINS)
     if is_probe:
         counts = counts + (bins == 0)
-    above, squares = xp.cumsum(counts, axis=1), xp.cumsum(counts * 0.5**bins, axis=1)
+    above, squares = (xp.cumulative_sum(x, axis=1) for x in (counts, counts * 0.5**bins))
     total, rest = above[:, -1:], above[:, -1:] - above
     # The empty bins below each.
     occupied = xp.where(counts > 0, bins, 2 * _BINS)
-    following = xp.minimum.accumulate(occupied[:, :0:-1], axis=1)[:, ::-1]
+    following = xp.flip(xp.cumulative_min(occupied[:, :0:-1], axis=1), axis=1)
     n_empty = xp.concat([following - bins[:-1] - 1, 0 * total], axis=1)
     width = round(2 * math.log2(GAP))
     within = xp.concat([above[:, width:], xp.repeat(total, width, axis=1)], axis=1) - above

@@ -10,18 +10,17 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
+from xpml import speed
 from xpml.backend import Array, Namespace
 from xpml.backend.coded import CodedMatrix
 from xpml.data import Block, Rows
 from xpml.objectives.linear_model import SCRATCH_PER_LOGIT
 from xpml.optimize.coordinates import Coordinates, centred_and_scaled
 
-_MOST_NUMBERS = 256  # With more, their matrix would cost many passes.
-
 
 def applies_to(rows: Rows) -> bool:
     is_coded = isinstance(rows.X, CodedMatrix) and rows.rotation is None
-    return is_coded and rows.X.n_numbers <= _MOST_NUMBERS
+    return is_coded and rows.X.n_numbers <= speed.BY_CATEGORY_NUMBERS
 
 
 class Blocks(NamedTuple):

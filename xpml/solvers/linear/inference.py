@@ -11,6 +11,7 @@ from typing import NamedTuple
 from xpml.backend import Array, Namespace
 from xpml.data import Block, Largest, Rows
 from xpml.data.labels import Labels
+from xpml.linalg.columns import ranges
 from xpml.linalg.moments import DOUBLE_CONDITION, Moments, correlations
 from xpml.linalg.null_space import NullSpace, Spectrum, spectrum
 from xpml.linalg.square_roots import scatter_root, summarise
@@ -31,7 +32,7 @@ class Errors(NamedTuple):
     """Which standard errors are wanted. With `groups` they are robust in any case."""
 
     robust: bool
-    class_factors: list[float]  # Those in the weights for y = 0 and y = 1, which are no repeats.
+    class_factors: list[float]  # The class weights of y = 0 and 1, which are not repeated rows.
     groups: Labels | None = None
 
 
@@ -93,7 +94,7 @@ def infer(objective: LinearObjective, theta: Array, eps: float, errors: Errors) 
         scores = sandwich.Scores(xp, objective.loss, at, root.B, errors.class_factors)
         if errors.groups is None or n_groups is None:
             middle = sandwich.by_row(about, scores) * (m / freedom if is_linear else 1.0)
-        else:  # With the small-sample correction of Stata and statsmodels.
+        else:  # With the small-sample correction of statsmodels.
             middle, count = sandwich.by_group(about, scores, errors.groups)
             middle *= n_groups / (n_groups - 1) * (count - 1) / _freedom(count, n_parameters)
     found, fit = Uncertainty(theta, root.centre, root.B, middle, is_known, root.null), Explained()
@@ -191,9 +192,12 @@ def _require_overlap(rows: Rows, newton_step: Array) -> None:
         return Largest(xp.max(moved if block.weight is None else moved * xp.sign(block.weight)))
 
     if rows.sum(reach, scratch=3).values > 0.5:
+        low, high = ranges(rows)
+        j = int(xp.argmax(xp.abs(newton_step[1:, 0]) * (high - low)))
         raise ValueError(
-            "Some or all rows are perfectly separable, so with l2=0 the coefficients have no "
-            "optimum and no standard errors: set l2 > 0, or drop the separating column."
+            "Some or all rows are perfectly separable, most of all by column "
+            f"{j if rows.names is None else rows.names[j]!r}, so with l2=0 the coefficients have "
+            "no optimum and no standard errors: set l2 > 0, or drop that column."
         )
 
 

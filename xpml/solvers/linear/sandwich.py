@@ -21,7 +21,7 @@ class Scores:
     loss: Loss
     theta: Array
     B: Array
-    class_factors: list[float]  # Those in the weights for y = 0 and y = 1, which are no repeats.
+    class_factors: list[float]  # The class weights of y = 0 and 1, which are not repeated rows.
 
     def __call__(self, block: Block) -> Array:
         xp, z = self.xp, logits(self.xp, self.theta, block.X)
@@ -46,7 +46,7 @@ def by_row(rows: Rows, scores: Scores) -> Array:
 
 
 def by_group(rows: Rows, scores: Scores, groups: Labels) -> tuple[Array, float]:
-    """Σ s sᵀ over the groups, with s = Σ w s over a group's rows; and m without class weights."""
+    """Σ S Sᵀ over the groups, with S = Σ w s over a group's rows; and m without class weights."""
     xp, sizes = rows.xp, move(HOST.asarray(groups.totals(None)), rows.xp)
     rows = rows.but(y=chunks.mapped(_beside, rows.y, groups.codes))
     summarise = partial(_group_sums, scores, sizes)

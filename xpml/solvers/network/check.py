@@ -23,7 +23,7 @@ _NEGLIGIBLE = 0.01  # A share of the constant prediction's cost, which is so muc
 _SOMETHING_LEARNT = 0.999  # A loss above this share of a constant's is within `tol` of it.
 _LEARNT_NOTHING = (
     "The network ended no better than a constant prediction. If the features do say something "
-    "about y, use learning_rate='auto', a smaller l2, or activation='relu'."
+    "about y, try l2=0.1, with the default learning_rate and activation."
 )
 _ENDED_HIGHER = (
     "The cost ended higher than it began, so the network keeps the weights that it started from: "

@@ -49,7 +49,7 @@ def buckets(
     """`others` stands in for `ratings.others`, `padding` is the blank row, `width` the unknowns."""
     counts, starts = side.host_counts.tolist(), xp.take(ratings.starts, side.order)
     most = batch_entries(xp, width * xp.itemsize(ratings.values.dtype))
-    waste = 1.4 if xp.batches_solves else 1.12  # A GPU would rather pad than launch more kernels.
+    waste = speed.GPU_BUCKET_PADDING if xp.batches_solves else speed.BUCKET_PADDING
     least = speed.GPU_BUCKET_VALUES // width if xp.batches_solves else 0
     shapes, first = [], 0
     while first < len(counts):

@@ -13,7 +13,9 @@ from xpml.files.fields import Fields
 from xpml.solvers.recommender.als import FactorPenalty
 from xpml.solvers.recommender.buckets import Bucket
 
-_POPULARITY, _ENOUGH = 0.5, 5  # Its weight after one choice, roughly; and the choices that end it.
+# Popularity's weight in a user's scores falls from about the first of these after one choice, to 0
+# after so many.
+_POPULARITY, _ENOUGH = 0.5, 5
 _FAINT = 1e-3  # A user whose squared scores add up to less has learnt nothing from the factors.
 
 

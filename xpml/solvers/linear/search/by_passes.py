@@ -28,9 +28,9 @@ _MOST_NEWTON_STEPS = 100
 def in_one_batch(folded: Folded, l1: Array, l2: Array) -> Array:
     """L-BFGS on all rows for every candidate; and then on every fold."""
     xp, has_l1 = folded.xp, bool(folded.xp.any(l1 > 0))
-    pencil = pencil_of(folded, l2) if folded.is_full and not has_l1 else None
+    pencil = pencil_of(folded, l2) if folded.keeps_scatter and not has_l1 else None
     blank = xp.repeat(folded.start(), l1.shape[0], axis=1)
-    if not folded.is_full or blank.shape[0] == 1:
+    if not folded.keeps_scatter or blank.shape[0] == 1:
         return _minimised(folded, slice(None), l1, l2, blank, pencil)[0]
     whole, first = _minimised(folded, slice(1), l1, l2, blank[:1, ...], pencil)
     is_warm = _is_determined(folded, l1, l2, whole, first.costs)
@@ -73,7 +73,7 @@ def _minimised(
         start = xp.take(x, numbers, axis=1)
         variants, shape = folded.variants(its_l1, its_l2, folds), start.shape
         # A wild value makes the scatter a poor guide, so every other run goes by the diagonal.
-        is_dense = folded.is_full and (run < 3 or run % 2 == 0)
+        is_dense = folded.keeps_scatter and (run < 3 or run % 2 == 0)
         for_slopes = _by_scatter(folded, folds, its_l2, pencil) if is_dense else None
         flat, inherited = xp.reshape(start, (-1, *shape[2:])), None if run else pairs
         steps = preconditioned_steps(variants, flat, has_l1, for_slopes, inherited)
@@ -81,14 +81,14 @@ def _minimised(
             allowed = _TOL * xp.reshape(found.costs, shape[:2]) + _TOL * floor
             # The diagonal overlooks correlations, so its forecast is too hopeful.
             is_near = xp.reshape(found.gaps, shape[:2]) * (1 if is_dense else 30) <= allowed
-            if not (folded.is_full or has_l1):
+            if not (folded.keeps_scatter or has_l1):
                 is_near &= xp.reshape(_is_proven(variants, found), shape[:2])
             if step and xp.all(is_near):
                 break
         if not run:
             first = found
         if xp.any(is_near):
-            is_near &= _is_level(variants, found, is_near, 10 * allowed)
+            is_near &= _is_stationary(variants, found, is_near, 10 * allowed)
         places = xp.maximum(xp.cumulative_sum(xp.astype(is_open, xp.int64)) - 1, 0)
         x = xp.where(is_open[:, None, None], xp.take(xp.reshape(found.x, shape), places, axis=1), x)
         if not xp.any(is_open := is_open & ~xp.take(xp.all(is_near, axis=0), places)):
@@ -109,7 +109,7 @@ def _is_proven(variants: Variants, found: Iterate) -> Array:
     return xp.sum(bound, axis=(1, 2)) <= 2 * _PROOF * found.costs
 
 
-def _is_level(variants: Variants, found: Iterate, is_asked: Array, allowed: Array) -> Array:
+def _is_stationary(variants: Variants, found: Iterate, is_asked: Array, allowed: Array) -> Array:
     """Whether no one coefficient could gain more than is allowed, as the check of a fit asks."""
     xp, first = variants.xp, found.gradient[..., :1]
     gradient = xp.concat([first, found.gradient[..., 1:] - variants.mean * first], axis=2)

@@ -29,21 +29,23 @@ class Sums(NamedTuple):
     yy: Array  # (folds, k)
 
 
-def fold_sums(rows: Rows, counts: Array, is_full: bool) -> Sums:
+def fold_sums(rows: Rows, counts: Array, keeps_scatter: bool) -> Sums:
     """For the folds that count each cell so many times: (folds, cells)."""
     xp, n, (n_folds, n_cells) = rows.xp, rows.n_features, counts.shape
     # Cells that are few are each measured once, and then added up for every fold.
     parts = xp.eye(n_cells, dtype=xp.double) if n_cells <= n_folds else counts
-    xp.require_memory(32 * n_folds * n * (n if is_full else 1), "The folds' moments", "lower cv")
+    xp.require_memory(
+        32 * n_folds * n * (n if keeps_scatter else 1), "The folds' moments", "lower cv"
+    )
     # Each part should have many rows in a block, as far as their weights fit.
     count, for_weights = parts.shape[0], parts.shape[0] * (2 + 2 * rows.n_outputs)
     enough = min(
         count * max(4 * n, 1024), rows.n_rows // 8 + 1024, _MOST_WEIGHTS // for_weights + 1
     )
     found = rows.sum(
-        partial(_block_sums, xp, parts, is_full),
+        partial(_block_sums, xp, parts, keeps_scatter),
         scratch=rows.row_size + for_weights,
-        at_least=enough if is_full else 1,
+        at_least=enough if keeps_scatter else 1,
     )
     rows.require_finite(found[2])
     if parts is counts:
@@ -56,7 +58,9 @@ def fold_sums(rows: Rows, counts: Array, is_full: bool) -> Sums:
     )
 
 
-def _block_sums(xp: Namespace, parts: Array, is_full: bool, block: Block) -> tuple[Array, ...]:
+def _block_sums(
+    xp: Namespace, parts: Array, keeps_scatter: bool, block: Block
+) -> tuple[Array, ...]:
     X, y = block.X, block.y
     weights = xp.take(parts, block.note, axis=1) * block.shares(xp).T
     by_target = xp.reshape(weights[:, None, :] * y.T, (-1, y.shape[0]))
@@ -72,7 +76,7 @@ def _block_sums(xp: Namespace, parts: Array, is_full: bool, block: Block) -> tup
     count = parts.shape[0]
     xx = (
         xp.stack([scatter(weights[j, :]) for j in range(count)])
-        if is_full
+        if keeps_scatter
         else xp.matmul((X * X).T, weights.T).T
     )
     yx = xp.reshape(first[count:, :], (count, y.shape[1], -1))
@@ -100,36 +104,36 @@ class Folded:
     """
 
     def __init__(
-        self, objective: LinearObjective, folds: Folds, standardize: bool, is_full: bool
+        self, objective: LinearObjective, folds: Folds, standardize: bool, keeps_scatter: bool
     ) -> None:
         xp = self.xp = objective.rows.xp
         self.given = objective.on(objective.rows.noted(folds.cells))
-        self.objective, self.is_full = near_origin(self.given), is_full
+        self.objective, self.keeps_scatter = near_origin(self.given), keeps_scatter
         self.folds, self.is_standardised = folds, standardize
         #: The (l1, l2) for which some fold's fit has not converged.
         self.unsettled: set[tuple[float, float]] = set()
         rows, count = self.objective.rows, folds.train.shape[0]
         self.train, self.test = move([folds.train, folds.test], xp)
-        both = fold_sums(rows, xp.concat([self.train, self.test]), is_full)
+        both = fold_sums(rows, xp.concat([self.train, self.test]), keeps_scatter)
         sums = Sums(*(part[:count, ...] for part in both))
         self.held_out = Sums(*(part[count:, ...] for part in both))
         self.weight, self.share = sums.one, sums.one / sums.one[0]
         self.origin = xp.zeros_like(sums.x[0, :]) if rows.shift is None else rows.shift
-        self.shares_of_classes = sums.y / sums.one[:, None]
+        self.target_means = sums.y / sums.one[:, None]
         has_intercept = float(objective.intercept)
 
         # Without an intercept, the fit without slopes predicts what a logit of 0 does.
         blank = objective.loss.predict(xp, xp.zeros_like(sums.y))
-        self.level = self.shares_of_classes if has_intercept else blank
+        self.level = self.target_means if has_intercept else blank
         self.mean = sums.x / sums.one[:, None] * has_intercept
         self.cross = sums.yx - self.level[:, :, None] * sums.x[:, None, :]
         self.target_squares = sums.yy - self.level * (2 * sums.y - sums.one[:, None] * self.level)
-        raw = xp.linalg.diagonal(sums.xx) if is_full else sums.xx
+        raw = xp.linalg.diagonal(sums.xx) if keeps_scatter else sums.xx
         terms = raw + sums.one[:, None] * _carried_offset(rows) ** 2
         varies = xp.astype(raw - sums.x * self.mean > _CONSTANT * terms, xp.double)
         self.squares = (raw - sums.x * self.mean) * varies
         self.cross = self.cross * varies[:, None, :]
-        if is_full:
+        if keeps_scatter:
             scatter = sums.xx - sums.x[:, :, None] * self.mean[:, None, :]
             self.scatter = scatter * (varies[:, :, None] * varies[:, None, :])
         self.scale = self._deviations(folds) if standardize else xp.ones_like(self.mean)
@@ -138,15 +142,13 @@ class Folded:
         xp, rows, about = self.xp, self.given.rows, self
         if not self.objective.intercept:
             about = Folded(LinearObjective(rows, self.given.loss, Penalty()), folds, False, False)
-        eps = xp.eps(xp.float32 if is_float32(rows.X) else xp.double)
-        return standard_scale(
-            xp, about.mean + about.origin, about.squares / about.weight[:, None], eps
-        )
+        variance = about.squares / about.weight[:, None]
+        return standard_scale(xp, about.mean + about.origin, variance, rows.stored_eps)
 
     def moments(self) -> Moments | None:
         """Those of all rows, for the last fit, if they are known and are in float64's precision."""
         xp, rows = self.xp, self.objective.rows
-        is_known = self.is_full and self.objective.intercept and rows.y_shift is not None
+        is_known = self.keeps_scatter and self.objective.intercept and rows.y_shift is not None
         if not is_known or is_float32(rows.X):
             return None
         mean, weight = self.mean[0, :] + self.origin, rows.total_weight
@@ -198,7 +200,7 @@ class Folded:
         """The mean squared error or cross-entropy of each fold but 0, for each candidate."""
         xp, x, sums = self.xp, x[1:, ...], Sums(*(part[1:, ...] for part in self.held_out))
         (folds, count, k, _), loss = x.shape, self.objective.loss
-        if not (loss.is_quadratic and self.is_full):
+        if not (loss.is_quadratic and self.keeps_scatter):
             zeros = xp.zeros(count, dtype=xp.double)
             variants = self.variants(zeros, zeros, slice(1, None))
             total = variants.losses(xp.reshape(x, (folds * count, k, -1)), self.test[1:, :])

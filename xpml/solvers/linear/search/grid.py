@@ -36,7 +36,7 @@ class Axis:
 
 
 def l1_axis(folded: Folded, count: int) -> Axis:
-    """From where every fold's slopes are 0, down three or four decades; two on wide data."""
+    """From where every fold's slopes are 0, down three decades or, on wide data, two."""
     xp, rows = folded.xp, folded.objective.rows
     pulls = xp.abs(folded.cross) / (folded.scale * folded.share[:, None])[:, None, :]
     high = float(xp.max(pulls)) or 1.0
@@ -48,7 +48,7 @@ def l1_axis(folded: Folded, count: int) -> Axis:
 
 
 def short_l2_axis(folded: Folded) -> Axis:
-    """Where candidates are dear: a few about the λ for slopes that explain as much as is left."""
+    """For dear candidates: three about the λ whose prior gives signal and noise equal variance."""
     xp, rows = folded.xp, folded.objective.rows
     total = float(xp.sum(folded.squares[0, :] / folded.scale[0, :] ** 2)) or rows.n_rows
     return Axis.between(3 * total / rows.n_rows, 0.3 * total / rows.n_rows, 3, extensions=8)
