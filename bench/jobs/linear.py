@@ -65,6 +65,7 @@ JOBS = [
     _fit(data.NARROW),
     _fit(data.HUGE, l2=1.0),
     _fit(data.WIDE, l2=1.0),
+    _fit(Shape(300, 1000), l2=1.0),
     _fit(data.GPU, 8, on_gpu=True),
     _fit(replace(data.GPU, offset=10), on_gpu=True),
 ]

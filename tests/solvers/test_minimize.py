@@ -62,7 +62,7 @@ def test_starting_at_the_minimum():
 
 
 def test_a_wrong_gradient_warns():
-    with pytest.warns(xpml.ConvergenceWarning, match="check that the gradient is right"):
+    with pytest.warns(xpml.ConvergenceWarning, match="test it with check_gradient"):
         found = xpml.minimize(lambda x: (np.sum(x**2), -x), [1.0])
     assert not found.converged
 

@@ -30,7 +30,7 @@ def table(kind):
         ("close", "auto", "normal equations, refined"),
         ("very close", "auto", "QR, refined"),
         ("dependent", "auto", "QR, refined"),
-        ("wide", "auto", "row space, normal equations"),
+        ("wide", "auto", "dual normal equations"),
         ("wide dependent", "auto", "graded row space, normal equations"),
         ("plain", "lbfgs", "L-BFGS, Hessian per output"),
         ("plain", "gd", "gradient descent, Hessian per output"),
@@ -45,6 +45,16 @@ def test_least_squares(xp64, kind, solver, method):
     model = xpml.LinearRegression(solver=solver, tol=1e-16).fit(xp64(X), xp64(y))
     assert model.method_.startswith(method)
     assert_near(theta_of(model), ridge(X, y), 1e-7)
+
+
+@pytest.mark.parametrize("l2", [0, 3])
+@pytest.mark.parametrize("intercept", [False, True])
+def test_the_dual_route_takes_weights_and_several_targets(xp, l2, intercept):
+    X, weight = xp.rounded(table("wide") + 1), np.arange(30) % 4
+    Y = xp.rounded(X[:, :2] + np.cos(np.arange(30))[:, None] + 50)
+    model = xpml.LinearRegression(l2, fit_intercept=intercept).fit(xp(X), xp(Y), weight)
+    assert (model.method_, model.rank_) == ("dual normal equations", 22 - intercept)
+    assert_near(theta_of(model), ridge(X, Y, l2, weight, intercept), xp.by_width(1e-11, 1e-6))
 
 
 @pytest.mark.parametrize(

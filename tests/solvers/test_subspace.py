@@ -46,9 +46,10 @@ def test_it_leaves_a_spectrum_to_eigh_that_is(xp64, spectrum):
     assert solved(xp64, spectrum, 3) is None
 
 
-def test_pca_of_many_columns_is_that_of_an_svd(xp):
-    X = xp.rounded(np.random.default_rng(1).normal(size=(600, N)) / RANKS**0.5 @ TURN + 3)
+@pytest.mark.parametrize("m", [600, 150], ids=["tall", "wide"])
+def test_pca_of_many_columns_is_that_of_an_svd(xp, m):
+    X = xp.rounded(np.random.default_rng(1).normal(size=(m, N)) / RANKS**0.5 @ TURN + 3)
     _, sizes, vectors = np.linalg.svd(X - X.mean(axis=0), full_matrices=False)
     model, tolerance = xpml.PCA(4).fit(xp(X)), xp.by_width(1e-11, 1e-5)
-    assert_close(model.explained_variance_, sizes[:4] ** 2 / 599, rtol=tolerance)
+    assert_close(model.explained_variance_, sizes[:4] ** 2 / (m - 1), rtol=tolerance)
     assert_near(np.abs(host(model.components_)), np.abs(vectors[:4]), 10 * tolerance)

@@ -121,7 +121,7 @@ def _by_svd(summary: ScatterRoot, wanted: float) -> Axes:
 
 def _in_row_space(rows: Rows, wanted: float) -> Axes:
     xp, columns, wide = rows.xp, moments(rows, diagonal=True), WideMatrix(rows, centre=True)
-    quick = GramSpace(wide)
+    quick = GramSpace(wide, int(wanted))
     count = min(_count(xp, quick.squares, columns, wanted), quick.rank)
     if quick.is_sound(count):
         vectors = quick.lift(xp.eye(count, dtype=xp.double)).T

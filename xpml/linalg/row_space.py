@@ -12,6 +12,7 @@ from xpml.backend import Array, Namespace, namespace_of
 from xpml.data import Block, Rows
 from xpml.linalg.moments import DOUBLE_CONDITION, Cutoff, correlations, moments
 from xpml.linalg.square_roots import ScatterRoot
+from xpml.linalg.subspace import filtered_eigenpairs
 from xpml.linalg.wide_matrix import WideMatrix
 
 # Ties between columns that are only rounding shift a least-norm answer by that rounding times the
@@ -26,12 +27,16 @@ class GramSpace:
 
     name = "row space"
 
-    def __init__(self, wide: WideMatrix) -> None:
+    def __init__(self, wide: WideMatrix, count: int = 0) -> None:
+        """Given a `count`, it may have only so many of the leading directions."""
         xp, self.rank = wide.xp, wide.largest_rank
         self._xp, self._wide = xp, wide
-        values, vectors = xp.linalg.eigh(wide.gram)
-        self.squares = xp.flip(values)[: self.rank]
-        self._left = xp.flip(vectors, axis=1)[:, : self.rank]
+        if count and (found := filtered_eigenpairs(wide.gram, count, xp.eps(xp.double))):
+            self._left, self.squares, self.rank = found[0].T, found[1], count
+        else:
+            values, vectors = xp.linalg.eigh(wide.gram)
+            self.squares = xp.flip(values)[: self.rank]
+            self._left = xp.flip(vectors, axis=1)[:, : self.rank]
         self._sizes = xp.sqrt(self.squares)
 
     def is_sound(self, count: int) -> bool:

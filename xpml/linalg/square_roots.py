@@ -154,14 +154,14 @@ def _few_rows(rows: Rows) -> ScatterRoot:
     xp = rows.xp
     features = moments(rows.features(), diagonal=True)
     block = rows.but(shift=features.mean).block(0, rows.n_rows)
-    ones = xp.ones((rows.n_rows, 1), dtype=xp.double)
-    joint = xp.concat([ones, block.X] if block.y is None else [ones, block.X, block.y], axis=1)
-    if block.weight is not None:
-        joint = joint * xp.sqrt(block.weight)[:, None]
-    # Eliminating the column of ones is centring; its row of R holds the means.
-    R = xp.qr_triangle(joint)
-    mean = xp.concat([features.mean, (R[0, 1:] / R[0, 0])[rows.n_features :]])
-    return ScatterRoot(features.weight, mean, R[1:, 1:], features.rounding)
+    root_weight = xp.sqrt(block.shares(xp))
+    joint = root_weight * (block.X if block.y is None else xp.concat([block.X, block.y], axis=1))
+    # Centring leaves no part along `level`. A Householder reflection makes that the first row.
+    level = root_weight / features.weight**0.5
+    along = xp.matmul(level.T, joint)[0, :]
+    root = joint[1:, :] - level[1:, :] * ((along + joint[0, :]) / (1 + level[0, 0]))
+    mean = xp.concat([features.mean, along[rows.n_features :] / features.weight**0.5])
+    return ScatterRoot(features.weight, mean, root, features.rounding)
 
 
 def by_qr(summary: ScatterRoot, l2: float, basis: Array) -> tuple[Array, Array]:

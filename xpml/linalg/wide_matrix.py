@@ -44,6 +44,10 @@ class WideMatrix:
         A = block.X - block.X[:, self.anchor][:, None] if is_moved else block.X
         return block.weighted(A if self.rows.weight is None else A * self.root_weight.T)
 
+    def anchor_row(self) -> Array:
+        """The typical row that centring starts from, in float64."""
+        return self.rows.features().in_float64().block(self.anchor, self.anchor + 1).X[0, :]
+
     def levelled(self, vectors: Array) -> Array:
         """Columns of m entries, without their part along the level; that is centring."""
         if not self.is_centred:

@@ -8,13 +8,19 @@ from xpml import speed
 from xpml.backend import Array
 from xpml.linalg.columns import require_tame
 from xpml.linalg.moments import Moments
-from xpml.linalg.square_roots import is_worth_keeping, summarise
-from xpml.linalg.wide_matrix import WideMatrix
 from xpml.objectives.linear_model import LinearObjective
 from xpml.objectives.penalties import Trait
 from xpml.optimize.descent import Descent
 from xpml.optimize.monitor import Monitor
-from xpml.solvers.linear import conjugate, lasso, least_squares, newton, preconditioned, textbook
+from xpml.solvers.linear import (
+    conjugate,
+    dual,
+    lasso,
+    least_squares,
+    newton,
+    preconditioned,
+    textbook,
+)
 from xpml.solvers.linear.check import Best, Proposal, decided
 from xpml.solvers.linear.task import Rotation, Task, cutoffs
 
@@ -29,18 +35,15 @@ class Route(NamedTuple):
 
 def _in_row_space(task: Task) -> Iterator[Proposal]:
     """The same problem on at most as many columns as rows, by the table again."""
-    rows = task.objective.rows
-    wide = WideMatrix(rows, centre=task.objective.intercept)
     for cutoff in cutoffs(task.objective):
-        for found in task.rotated(Rotation.to_row_space(wide, cutoff), _proposals):
-            if found.rank is not None and is_worth_keeping(rows):
-                found.summary = summarise(rows)
-            yield found
+        rotation = Rotation.to_row_space(task.wide, cutoff)
+        yield from map(task.with_summary, task.rotated(rotation, _proposals))
 
 
 _ROTATES = frozenset({Trait.QUADRATIC, Trait.ISOTROPIC})
 TEXTBOOK = Route("textbook", textbook.proposals)
 DIRECT = Route("direct", least_squares.proposals, _ROTATES)
+DUAL = Route("dual", dual.proposals, _ROTATES)
 ROW_SPACE = Route("row space", _in_row_space, frozenset({Trait.ISOTROPIC}))
 NEWTON = Route("Newton", newton.proposals)
 CG = Route("conjugate gradients", conjugate.proposals)
@@ -58,7 +61,7 @@ TABLE = [
     ("given rate", "any",       "any",        [TEXTBOOK]),
     ("auto",       "quadratic", "very broad", [CG]),
     ("auto",       "quadratic", "broad",      [CG, DIRECT]),
-    ("auto",       "quadratic", "wide",       [ROW_SPACE]),
+    ("auto",       "quadratic", "wide",       [DUAL, ROW_SPACE]),
     ("auto",       "quadratic", "any",        [DIRECT]),
     ("any",        "any",       "large wide", [BRIEF_DESCENT, ROW_SPACE]),
     ("any",        "any",       "wide",       [ROW_SPACE]),

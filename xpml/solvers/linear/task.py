@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from xpml import speed
@@ -12,6 +12,7 @@ from xpml.data import Rows
 from xpml.data.arrays import is_float32
 from xpml.linalg.moments import Cutoff, Moments
 from xpml.linalg.row_space import GramSpace, row_space
+from xpml.linalg.square_roots import is_worth_keeping, summarise
 from xpml.linalg.wide_matrix import WideMatrix
 from xpml.objectives.centring import centred, through
 from xpml.objectives.linear_model import LinearObjective
@@ -52,7 +53,7 @@ class Rotation(NamedTuple):
         X = xp.where(root > 0, space.image() / root, 0.0) if space.rank else 0 * root
         origin = xp.zeros(wide.rows.n_features, dtype=xp.double)
         if wide.is_centred:  # One of the rows serves as well as their mean, and takes no pass.
-            origin = wide.rows.features().in_float64().block(wide.anchor, wide.anchor + 1).X[0, :]
+            origin = wide.anchor_row()
             X = X - X[wide.anchor, :]
         rows = wide.rows.but(X=X, dtype=xp.double, names=None, unscale=None)
         if not space.rank:
@@ -93,6 +94,17 @@ class Task:
         is_last = self.objective.rows.n_features > speed.VERY_BROAD_FEATURES
         steps = _STALLED_EPOCHS if self.descent.is_stochastic else _STALLED_STEPS
         return steps if self.monitor.tol and not is_last else math.inf
+
+    @cached_property
+    def wide(self) -> WideMatrix:
+        """Wide rows, whose Gram matrix the routes share."""
+        return WideMatrix(self.objective.rows, centre=self.objective.intercept)
+
+    def with_summary(self, found: Proposal) -> Proposal:
+        """A direct fit to wide rows, with what `partial_fit` needs if that is small."""
+        if found.rank is not None and is_worth_keeping(self.objective.rows):
+            found.summary = summarise(self.objective.rows)
+        return found
 
     def rotated(
         self, rotation: Rotation, route: Callable[["Task"], Iterator[Proposal]]
