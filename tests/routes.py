@@ -31,6 +31,10 @@ AS_IF = {
         "xpml.speed.NEWTON_VALUES": 0,
         "xpml.speed.FIRST_HESSIAN_PASSES": -20,
     },
+    "worth a low rank": {
+        "xpml.speed.NEWTON_VALUES": 0,
+        "xpml.speed.LOW_RANK_PASSES": 0,
+    },
     "too broad to search at once": {
         "xpml.speed.SEARCH_GRAM_FEATURES": 0,
     },

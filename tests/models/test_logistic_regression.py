@@ -57,8 +57,8 @@ def test_reaches_newtons_optimum(xp, classes, multiclass, m, n, l2, intercept, w
     ("classes", "multiclass", "form"),
     [
         *((2, "softmax", form) for form in (Form.EACH, Form.DIAGONAL)),
-        *((3, "softmax", form) for form in Form),
-        *((3, "one_vs_all", form) for form in Form if form is not Form.JOINT),
+        *((3, "softmax", form) for form in Form if form is not Form.LOW_RANK),
+        *((3, "one_vs_all", form) for form in (Form.EACH, Form.SHARED, Form.DIAGONAL)),
     ],
 )
 def test_every_form_of_hessian_reaches_the_optimum(

@@ -164,7 +164,7 @@ def test_memory_does_not_grow_with_the_folds():
 @pytest.mark.parametrize("name", ["l1", "l2"])
 def test_no_fold_learns_from_its_held_out_rows_where_classes_are_separable(name):
     X, y = load_breast_cancer(return_X_y=True)
-    with pytest.warns(xpml.ConvergenceWarning, match=r"did not converge for .* \[\(0.0, 0.0\)"):
+    with pytest.warns(xpml.ConvergenceWarning, match=r"did not converge for .* \(0.0, 0.0\)"):
         model = Logistic(**{"l2": 0, name: [0, 1e-9, 1]}).fit(X, y)
     assert model.l1_ + model.l2_ == 1
     assert model.path_.loss[1:].min() > 1

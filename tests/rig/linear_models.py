@@ -125,7 +125,7 @@ def logistic(draw):
     if not settings["l2"]:
         most_values = min(most_values, 30_000)  # The linear programme is slow on more.
     case = draw.case(sources, 3 * classes, most_values, most_columns=1500 if classes == 2 else 200)
-    with draw.perhaps_as_if(*_OTHER_SIZES):
+    with draw.perhaps_as_if(*_OTHER_SIZES, "worth a low rank"):
         _judge_logistic(case, settings, classes)
 
 

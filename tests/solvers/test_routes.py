@@ -80,6 +80,32 @@ def test_logistic_regression(xp64, kind, ways, method):
     assert_optimal(model, X, y)
 
 
+@pytest.mark.parametrize(
+    ("classes", "multiclass"), [(2, "softmax"), (3, "softmax"), (3, "one_vs_all")]
+)
+@pytest.mark.parametrize("intercept", [False, True])
+def test_a_low_rank_hessian_finishes_ordinary_columns(xp, classes, multiclass, intercept):
+    X, y = datasets.classification(1500, 24, classes)
+    X, weight = xp.rounded((X + 0.5) * np.logspace(-0.5, 0.5, 24)), np.arange(1500) % 3
+    model = xpml.LogisticRegression(10, multiclass=multiclass, fit_intercept=intercept)
+    with as_if("worth a low rank"):
+        model.fit(xp(X), xp(y), weight)
+    assert model.method_ == "L-BFGS, low-rank Hessian"
+    assert_optimal(model, np.repeat(X, weight, axis=0), np.repeat(y, weight))
+
+
+def test_a_low_rank_hessian_leaves_a_plateau_to_the_next_route(xp64):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1000, 40))
+    y = rng.random(1000) < 1 / (1 + np.exp(-2 * X[:, 1]))
+    X[:, 1] += (stamps := 1e6 * X[:, 0])
+    X[:, 0] = stamps
+    with as_if("worth a low rank"):
+        model = xpml.LogisticRegression().fit(xp64(X), xp64(y))
+    assert "low-rank" not in model.method_
+    assert_optimal(model, X, y)
+
+
 def test_many_wide_rows_try_the_diagonal_before_the_row_space(xp64, monkeypatch):
     monkeypatch.setattr("xpml.solvers.linear.curvature.price", lambda rows, form: np.inf)
     X, y = datasets.classification(450, 451)

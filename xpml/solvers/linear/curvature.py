@@ -64,7 +64,7 @@ class Curvature(Geometry):
         self.objective, self.rows, self.xp = objective, objective.rows, objective.rows.xp
         self.is_singular = self.is_too_hard = False
         self.is_unbounded = False
-        self._monitor = monitor
+        self._monitor, self._first_step = monitor, monitor.n_iter
         self._hessians = Hessians(objective)
         self.sees_rounding = self._hessians.sharpens
         self._k, self._is_coupled = self.rows.n_outputs, objective.loss.couples_outputs
@@ -112,7 +112,8 @@ class Curvature(Geometry):
         self.is_singular = self._hessians.is_singular
         self.look_back, self.refresh_every = self._trust(form)
         if self._nullity is not None:
-            is_lost = self.rows.uses_float32 and steps > _SINGLE_STEPS.get(form, math.inf)
+            most = self._first_step + _SINGLE_STEPS.get(form, math.inf)
+            is_lost = self.rows.uses_float32 and steps > most
             is_flat = self._hessians.n_flat > self._nullity if self._nullity else self.is_singular
             if is_flat or is_lost:
                 self.is_too_hard, self.limit = True, min(self.limit, steps)

@@ -22,6 +22,8 @@ from xpml.solvers.linear import (
     textbook,
 )
 from xpml.solvers.linear.check import Best, Proposal, decided
+from xpml.solvers.linear.curvature import price
+from xpml.solvers.linear.sampling import Form
 from xpml.solvers.linear.task import Rotation, Task, cutoffs
 
 
@@ -49,6 +51,7 @@ NEWTON = Route("Newton", newton.proposals)
 CG = Route("conjugate gradients", conjugate.proposals)
 DESCENT = Route("descent", preconditioned.proposals)
 BRIEF_DESCENT = Route("brief descent", preconditioned.brief_proposals)
+LOW_RANK = Route("low rank", preconditioned.low_rank_proposals)
 CAREFUL = Route("careful", preconditioned.careful_proposals, _ROTATES)
 PROXIMAL = Route("proximal Newton", lasso.newton_proposals, frozenset())
 ORTHANT = Route("orthant-wise", lasso.orthant_proposals, frozenset())
@@ -66,6 +69,7 @@ TABLE = [
     ("any",        "any",       "large wide", [BRIEF_DESCENT, ROW_SPACE]),
     ("any",        "any",       "wide",       [ROW_SPACE]),
     ("auto",       "any",       "small",      [NEWTON, DESCENT, CAREFUL]),
+    ("auto",       "any",       "dear",       [LOW_RANK, DESCENT, CAREFUL]),
     ("any",        "any",       "very broad", [DESCENT, RESTARTS]),
     ("any",        "any",       "any",        [DESCENT, CAREFUL]),
     ("auto",       "any",       "any",        [PROXIMAL, ORTHANT]),
@@ -82,7 +86,11 @@ def _shapes(objective: LinearObjective) -> tuple[str, ...]:
     if rows.is_wide and n > m:
         is_large = m > speed.LARGE_WIDE_ROWS and objective.penalty
         return ("wide", "large wide") if is_large else ("wide",)
-    return ("small",) if not objective.loss.is_quadratic and newton.is_small(objective) else ()
+    if not objective.loss.is_quadratic and newton.is_small(objective):
+        return ("small",)
+    exact = Form.JOINT if objective.loss.couples_outputs else Form.EACH
+    is_eligible = rows.is_dense and rows.is_local and objective.penalty.l2 > 0
+    return ("dear",) if is_eligible and price(rows, exact) > speed.LOW_RANK_PASSES else ()
 
 
 def plan(objective: LinearObjective, descent: Descent) -> list[Route]:

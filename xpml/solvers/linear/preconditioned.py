@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from xpml import speed
 from xpml.backend import Array
 from xpml.data import Block, Rows
 from xpml.data.arrays import is_float32
@@ -23,6 +24,7 @@ from xpml.optimize.descent import Descent
 from xpml.optimize.result import Stop
 from xpml.solvers.linear.check import CERTAIN, USUAL_TOL, Proposal
 from xpml.solvers.linear.curvature import Curvature
+from xpml.solvers.linear.low_rank import LowRankCurvature
 from xpml.solvers.linear.sampled_start import started_search
 from xpml.solvers.linear.stochastic import adaptive_epochs
 from xpml.solvers.linear.task import Rotation, Task, cutoffs
@@ -39,6 +41,11 @@ def brief_proposals(task: Task) -> Iterator[Proposal]:
     """The same, for as many steps as the row space of wide data would cost."""
     m, n = task.objective.rows.X.shape
     yield _run_warily(task, m / 30 + m * m / (5 * n))
+
+
+def low_rank_proposals(task: Task) -> Iterator[Proposal]:
+    """The same under a low-rank Hessian, for about as long as two dense ones would take."""
+    yield _run_warily(task, speed.LOW_RANK_STEPS, LowRankCurvature)
 
 
 def restarted_proposals(task: Task) -> Iterator[Proposal]:
@@ -72,10 +79,10 @@ def _by_lbfgs(task: Task) -> Task:
     return replace(task, objective=task.objective.in_float64(), descent=Descent("lbfgs"))
 
 
-def _run_warily(task: Task, steps: float) -> Proposal:
+def _run_warily(task: Task, steps: float, kind: type[Curvature] = Curvature) -> Proposal:
     """Run for so many steps, or until the problem proves too hard for this arithmetic."""
     try:
-        return _run(task, task.start(), steps, nullity=0)
+        return _run(task, task.start(), steps, nullity=0, kind=kind)
     except TooLargeError:
         if not task.objective.rows.uses_float32:
             raise
@@ -115,6 +122,7 @@ def _run(
     steps: float = math.inf,
     nullity: int | None = None,
     tol: float = math.inf,
+    kind: type[Curvature] = Curvature,
 ) -> Proposal:
     """The task's solver on X moved near the origin, to the user's tolerance or a tighter `tol`."""
     objective, descent, monitor = task.objective, task.descent, task.monitor
@@ -137,7 +145,7 @@ def _run(
         return task.describe(original(x))
 
     with monitor.tightened(tol):
-        curvature = Curvature(objective.on(rows), monitor, monitor.n_iter + steps, nullity)
+        curvature = kind(objective.on(rows), monitor, monitor.n_iter + steps, nullity)
         x = curvature.packed(centred(xp, theta, origin, level))
         if descent.is_stochastic:
             end = adaptive_epochs(curvature, x, descent, monitor, describe)

@@ -51,7 +51,7 @@ def started_search(whole: Curvature, x: Array, descent: Descent) -> LBFGS:
     is_cold = is_worthwhile and not xp.any(whole.theta(x)[1:, :] != 0)
     if sample := is_cold and sample_of(whole.objective)[0]:
         monitor = Monitor(max_iter=4, tol=0)
-        part = Curvature(sample, monitor)
+        part = type(whole)(sample, monitor)
         rough = LBFGS(xp, part.evaluate, x, part, eps, descent)
         before = rough.costs
         search = LBFGS(xp, whole.evaluate, rough.run(monitor, part.theta).x, whole, eps, descent)

@@ -26,6 +26,7 @@ class Form(Enum):
     JOINT = "joint Hessian"  # One matrix over all softmax classes.
     EACH = "Hessian per output"
     SHARED = "shared Hessian"  # One matrix, scaled by each output's mean curvature.
+    LOW_RANK = "low-rank Hessian"  # The diagonal, and the columns' strongest shared directions.
     DIAGONAL = "diagonal Hessian"  # On centred columns.
 
 
