@@ -14,7 +14,8 @@ THREADED_BYTES = 1 << 14  # On less, BLAS uses one thread anyway.
 # "logistic 5,000 × 400" and "digits". A Hessian's price is in passes over X.
 FIRST_HESSIAN_PASSES = 40  # The most to pay before a fit has proved hard.
 DEAR_HESSIAN_PASSES = 7  # A dearer one is used sparingly.
-LOW_RANK_PASSES = 3.5  # Before a dearer one, a low-rank Hessian is tried,
+EVERY_STEP_BYTES = 1 << 17  # On so little X, even an easy fit takes one at every step.
+LOW_RANK_PASSES = 3.5  # Before a dearer Hessian, a low-rank one is tried,
 LOW_RANK, LOW_RANK_ROWS, LOW_RANK_STEPS = 16, 1024, 25  # of this rank, sample and patience.
 EXACT_HESSIAN_FLOPS = 3e7  # Below this, drawing a sample costs more than it saves.
 HESSIAN_SAMPLE_COLUMNS = 180  # With c times as many, a sample is at most 1 / c of the rows.

@@ -12,6 +12,8 @@ import xpml
 from tests.backends import assert_close, assert_near, host
 from tests.models.test_dirty_data import streamed
 from xpml import GaussianAnomalyDetector as Detector
+from xpml.linalg.moments import Moments
+from xpml.objectives.gaussian import Gaussian
 
 MEANS, SHARES = np.array([[0.0, 0, 0], [12, 0, 3], [0, 15, -8]]), [0.5, 0.3, 0.2]
 ROOTS = np.array([np.eye(3), [[2, 1, 0], [0, 0.5, 0], [0, 0, 1]], 0.2 * np.eye(3)])
@@ -179,3 +181,11 @@ def test_a_bad_setting_is_named(setting):
     for method in "fit", "partial_fit":
         with pytest.raises((TypeError, ValueError), match=f"^{next(iter(setting))} must be"):
             getattr(Detector(**setting), method)(modes(50))
+
+
+def test_a_scatter_that_rounding_has_left_indefinite_still_has_a_density(xp64):
+    scatter, zeros = xp64(np.array([[1, 1 + 1e-9], [1 + 1e-9, 1]])), xp64(np.zeros(2))
+    distances = Gaussian.of(Moments(1.0, zeros, scatter, zeros, 2.0**-52)).distances(zeros.dtype)
+    along, across = host(distances(xp64(np.array([[1.0, 1], [1, -1]]))))
+    assert along == pytest.approx(1, rel=1e-7)
+    assert across > 1e7

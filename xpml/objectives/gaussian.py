@@ -98,7 +98,7 @@ class Gaussian:
                         xp.minimum(xp.maximum(summary.rounding, single) / scale, _MOST_NOISE) * kept
                     )
                     xp.add_diagonal(correlation, n * _LEAST_CORRELATION + noise * noise)
-            triangle = xp.linalg.cholesky(correlation)
+            triangle = _damped_cholesky(xp, correlation)
             log_peak -= float(xp.sum(xp.log(xp.linalg.diagonal(triangle))))
             whitening = xp.triu(xp.invert_triangle(triangle).T)
         is_off_centre = bool(xp.any(xp.abs(summary.mean) > 3 * scale))
@@ -192,3 +192,12 @@ class Gaussian:
         left, sizes, _ = xp.linalg.svd(self.whitening)
         root = xp.cast(xp.matmul(left * sizes, left.T) / self.scale[:, None], dtype)
         return lambda X: xp.matmul(minus(xp, X, self.mean, dtype), root) ** 2
+
+
+def _damped_cholesky(xp: Namespace, correlation: Array) -> Array:
+    """A scatter whose sums have cancelled can be indefinite by more than the usual floor."""
+    for power in range(1, 14):
+        if (triangle := xp.cholesky(correlation)) is not None:
+            return triangle
+        xp.add_diagonal(correlation, correlation.shape[0] * _LEAST_CORRELATION * 10**power)
+    raise ArithmeticError("The covariance has no Cholesky factor, however it is damped.")

@@ -160,7 +160,8 @@ class Curvature(Geometry):
             return 0, math.inf
         is_exact, cost = form is self._forms()[0], self._prices[form]
         is_cheap = cost < speed.DEAR_HESSIAN_PASSES / 2 and self.rows.nbytes <= self.xp.cache_bytes
-        if is_exact and is_cheap and self._monitor.n_iter > _EASY_STEPS:
+        is_due = self._monitor.n_iter > _EASY_STEPS or self.rows.nbytes <= speed.EVERY_STEP_BYTES
+        if is_exact and is_cheap and is_due:
             return 0, 1
         return 0 if is_exact else 3, max(
             3 + cost // speed.DEAR_HESSIAN_PASSES, 4, 0 if is_exact else 2 * ripe
