@@ -431,9 +431,11 @@ def test_named_tuples_and_record_arrays_go_by_name_and_slips_are_refused():
         encoder.transform([{"age": 1, "size": 1}, {"agee": 2, "size": 1}])
 
 
-@pytest.mark.parametrize("kind", [float, np.float32, np.datetime64])
-def test_gaps_that_are_each_their_own_object_make_no_id(kind):
-    gaps = [kind("NaT" if kind is np.datetime64 else "nan") for _ in range(190)]
+@pytest.mark.parametrize(
+    "gap", [lambda: float("nan"), lambda: np.float32("nan"), lambda: np.datetime64("NaT", "s")]
+)
+def test_gaps_that_are_each_their_own_object_make_no_id(gap):
+    gaps = [gap() for _ in range(190)]
     encoder = xpml.TableEncoder().fit({"c": gaps + ["a"] * 5 + ["b"] * 5})
     assert encoder.get_feature_names_out().tolist() == ["c_a", "c_b", "c_missing"]
 

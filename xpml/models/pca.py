@@ -161,7 +161,7 @@ class PCA(Transformer):
 
             return points
 
-        return self._map_rows(self._transformed_table(X), prepare, *self._workspace(2), out=out)
+        return self._map_rows(self._transformed_table(X), prepare, *self._workspace(1), out=out)
 
     def reconstruction_error(self, X: Any) -> Array:
         """Each row's squared distance from its projection on the components, of shape (m,)."""
