@@ -106,12 +106,16 @@ def test_a_low_rank_hessian_leaves_a_plateau_to_the_next_route(xp64):
     assert_optimal(model, X, y)
 
 
-def test_many_wide_rows_try_the_diagonal_before_the_row_space(xp64, monkeypatch):
+@pytest.mark.parametrize(("solver", "form"), [("lbfgs", "diagonal"), ("auto", "low-rank")])
+def test_many_wide_rows_try_descent_before_the_row_space(xp64, monkeypatch, solver, form):
     monkeypatch.setattr("xpml.solvers.linear.curvature.price", lambda rows, form: np.inf)
     X, y = datasets.classification(450, 451)
     with as_if("many wide rows"):
-        easy, hard = (xpml.LogisticRegression(l2).fit(xp64(X), xp64(y)) for l2 in (300, 0.1))
-    assert easy.method_ == "L-BFGS, diagonal Hessian"
+        easy, hard = (
+            xpml.LogisticRegression(l2, solver=solver).fit(xp64(rows), xp64(y))
+            for l2, rows in [(300, X), (0.1, X.cumsum(axis=1))]
+        )
+    assert easy.method_ == f"L-BFGS, {form} Hessian"
     assert "row space" in hard.method_
     assert_optimal(easy, X, y, steps=4)
 

@@ -14,8 +14,10 @@ from xpml.optimize.stopping import PROOF_SLACK
 from xpml.solvers.linear.curvature import Curvature
 from xpml.solvers.linear.sampling import Form
 
-# A fit whose step still gains this share of the cost after so many would not end in time.
+# A fit whose step still gains this share of the cost after so many would not end in time. Wide X is
+# spared that, as its next route costs hundreds of steps.
 _TRIAL_STEPS, _SLOW_GAIN = 7, 5e-3
+_SAMPLE_VALUES = 1 << 21  # Beyond these, the sample is a sixteenth of X at most.
 _PROVEN_TOLS = 100  # To stop, λ must prove that the gap is within so many times `tol`.
 
 
@@ -30,7 +32,8 @@ class LowRankCurvature(Curvature):
         columns = moments(rows.features().but(shift=None), diagonal=True)
         centre = columns.mean if rows.shift is None else columns.mean - rows.shift
         variance = columns.squares / columns.weight + (1 - intercept) * centre * centre
-        few = rows.sample(speed.LOW_RANK_ROWS)
+        most = max(_SAMPLE_VALUES // rows.n_features, rows.n_rows // 16, 1)
+        few = rows.sample(min(speed.LOW_RANK_ROWS, most))
         z = logits(xp, xp.cast(self.theta(x), rows.dtype), few.X)
         c = xp.mean(self.objective.loss.curvature(xp, z), axis=1) + 1e-30
         shares = c * xp.cast(few.weights() / few.total_weight, c.dtype)
@@ -46,7 +49,8 @@ class LowRankCurvature(Curvature):
 
     def evaluate(self, x: Array) -> tuple[Array, Array]:
         costs, steps = self._monitor.history, self._monitor.n_iter
-        if steps - self._first_step == _TRIAL_STEPS and costs[-2] > (1 + _SLOW_GAIN) * costs[-1]:
+        is_due = steps - self._first_step == _TRIAL_STEPS and not self.rows.is_wide
+        if is_due and costs[-2] > (1 + _SLOW_GAIN) * costs[-1]:
             self.limit = steps
         return super().evaluate(x)
 

@@ -66,6 +66,7 @@ TABLE = [
     ("auto",       "quadratic", "broad",      [CG, DIRECT]),
     ("auto",       "quadratic", "wide",       [DUAL, ROW_SPACE]),
     ("auto",       "quadratic", "any",        [DIRECT]),
+    ("auto",       "any",       "large wide", [LOW_RANK, ROW_SPACE]),
     ("any",        "any",       "large wide", [BRIEF_DESCENT, ROW_SPACE]),
     ("any",        "any",       "wide",       [ROW_SPACE]),
     ("auto",       "any",       "small",      [NEWTON, DESCENT, CAREFUL]),

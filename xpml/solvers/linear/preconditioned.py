@@ -39,13 +39,19 @@ def proposals(task: Task) -> Iterator[Proposal]:
 
 def brief_proposals(task: Task) -> Iterator[Proposal]:
     """The same, for as many steps as the row space of wide data would cost."""
-    m, n = task.objective.rows.X.shape
-    yield _run_warily(task, m / 30 + m * m / (5 * n))
+    yield _run_warily(task, _row_space_steps(task.objective.rows))
 
 
 def low_rank_proposals(task: Task) -> Iterator[Proposal]:
-    """The same under a low-rank Hessian, for about as long as two dense ones would take."""
-    yield _run_warily(task, speed.LOW_RANK_STEPS, LowRankCurvature)
+    """Under a low-rank Hessian, for as long as the row space or two dense Hessians would take."""
+    rows = task.objective.rows
+    steps = max(speed.LOW_RANK_STEPS, _row_space_steps(rows) * rows.is_wide)
+    yield _run_warily(task, steps, LowRankCurvature)
+
+
+def _row_space_steps(rows: Rows) -> float:
+    m, n = rows.n_rows, rows.n_features
+    return m / 30 + m * m / (5 * n)
 
 
 def restarted_proposals(task: Task) -> Iterator[Proposal]:
